@@ -1,0 +1,261 @@
+//! The future of an HTTP request: waiting, running, and turning a refusal into a response.
+
+use std::{
+    any::Any,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use http::{Request, Response};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use tower::{BoxError, Service};
+
+use super::{
+    ResponseBody,
+    lease::Hold,
+    permit::Pass,
+    refusal::Protocol,
+    relay::Relay,
+    seizable::Seizable,
+    settings::{Release, Settings},
+    upload::{Appetite, Upload},
+};
+use crate::{
+    Claim, Permit, Rejection,
+    layer::{
+        admission::{Admission, Called, Failure, Started},
+        shared::Shared,
+    },
+    limiter::Provisional,
+};
+
+pin_project! {
+    /// The future of [`Http`](super::Http). Dropping it frees its slot, or its place, at once.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, B, F, E> {
+        #[pin]
+        state: State<S, B, F, E>,
+        settings: Arc<Settings>,
+        protocol: Protocol,
+    }
+}
+
+pin_project! {
+    #[project = StateProj]
+    #[project_replace = StateOwned]
+    enum State<S, B, F, E> {
+        // The handler comes first, so that it is dropped while its slot is still held.
+        Running { #[pin] handler: Seizable<F>, entry: Entry },
+        // Boxed, or every request would carry room for a second copy of itself.
+        Waiting { waiting: Box<Waiting<S, B>> },
+        Failed { failure: Failure<E> },
+        Done,
+    }
+}
+
+/// What an admitted request holds.
+pub(super) struct Entry {
+    hold: Hold,
+    has_upload: bool,
+}
+
+impl Entry {
+    /// Gives `request` its slot. `queue` is set if it passed a queue that it may yet wait in.
+    #[inline]
+    pub(super) fn new<B: Any>(
+        request: &mut Request<B>,
+        read_ahead: Option<Upload>,
+        settings: &Arc<Settings>,
+        permit: Permit,
+        queue: Option<(Provisional, Claim)>,
+    ) -> Self {
+        let (provisional, claim) = queue.unzip();
+        let hold = Hold::new(permit, provisional, settings.stall_timeout);
+        Pass::attach(
+            request.extensions_mut(),
+            &hold.0,
+            claim.map(|claim| (settings.clone(), claim)),
+        );
+        let upload = read_ahead.or_else(|| Upload::take(request.body_mut()));
+        let has_upload =
+            upload.map(|upload| upload.put_back(request.body_mut(), &hold.0)).is_some();
+        Self { hold, has_upload }
+    }
+}
+
+pub(super) enum Gate<S> {
+    Own(Admission<S>),
+    /// In a queue above, after which it needs the service.
+    Relay(Relay, Arc<Shared<S>>),
+}
+
+struct Waiting<S, B> {
+    gate: Gate<S>,
+    request: Option<Request<B>>,
+    upload: Option<Upload>,
+    appetite: Appetite,
+    /// Those of the layer whose queue it is in.
+    host: Arc<Settings>,
+}
+
+impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        settings: &Arc<Settings>,
+    ) -> Poll<Called<S::Future, Entry, S::Error>> {
+        if let Gate::Relay(relay, service) = &mut self.gate
+            && let Poll::Ready(permit) = relay.poll(cx).map_err(Failure::Refused)?
+        {
+            let max_wait = settings.max_wait(&settings.engine);
+            self.gate = Gate::Own(Admission::for_service(service.clone(), permit, max_wait));
+        }
+        if let Gate::Own(admission) = &mut self.gate {
+            let called = admission.poll_call(cx, |permit| {
+                let mut request = self.request.take().expect("called once");
+                let entry = Entry::new(&mut request, self.upload.take(), settings, permit, None);
+                (request, entry)
+            });
+            if called.is_ready() {
+                return called;
+            }
+        }
+        let Some(Err(reason)) = self
+            .upload
+            .as_mut()
+            .map(|upload| upload.read_ahead(cx, &self.host.budget, self.appetite))
+        else {
+            return Poll::Pending;
+        };
+        Poll::Ready(Err(Failure::Refused(match &mut self.gate {
+            Gate::Own(admission) => admission.give_up(reason),
+            Gate::Relay(relay, _) => relay.admission.give_up(reason),
+        })))
+    }
+}
+
+impl<S, B, F: Send + 'static, E> State<S, B, F, E> {
+    #[inline]
+    fn running(handler: F, entry: Entry) -> Self {
+        if !entry.has_upload {
+            return Self::Running { handler: Seizable::Inline { work: handler }, entry };
+        }
+        let (handler, handle) = Seizable::shared(handler);
+        entry.hold.0.watch_upload(handle);
+        Self::Running { handler, entry }
+    }
+}
+
+impl<S, B> ResponseFuture<S, B, S::Future, S::Error>
+where
+    S: Service<Request<B>, Future: Send + 'static>,
+    B: Any,
+{
+    #[inline]
+    pub(super) fn new(
+        started: Started<S, Request<B>, Entry>,
+        settings: Arc<Settings>,
+        protocol: Protocol,
+    ) -> Self {
+        let state = match started {
+            Started::Running(handler, entry) => State::running(handler, entry),
+            Started::Failed(failure) => State::Failed { failure },
+            Started::Waiting(admission, request) => {
+                return Self::waiting(
+                    Gate::Own(admission),
+                    request,
+                    settings.clone(),
+                    settings,
+                    protocol,
+                );
+            }
+        };
+        Self { state, settings, protocol }
+    }
+
+    pub(super) fn waiting(
+        gate: Gate<S>,
+        mut request: Request<B>,
+        host: Arc<Settings>,
+        settings: Arc<Settings>,
+        protocol: Protocol,
+    ) -> Self {
+        let (upload, appetite) = (Upload::take(request.body_mut()), Appetite::of(&request));
+        let waiting = Box::new(Waiting { gate, request: Some(request), upload, appetite, host });
+        Self { state: State::Waiting { waiting }, settings, protocol }
+    }
+}
+
+impl<S, B, F, E, ResBody> Future for ResponseFuture<S, B, F, E>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future = F, Error = E>,
+    B: Any,
+    F: Future<Output = Result<Response<ResBody>, E>> + Send + 'static,
+    E: Any,
+    ResBody: Body + Send + 'static,
+{
+    type Output = Result<Response<ResponseBody<ResBody>>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let StateProj::Waiting { waiting } = this.state.as_mut().project() {
+            let next = match ready!(waiting.poll(cx, this.settings)) {
+                Ok((handler, entry)) => State::running(handler, entry),
+                Err(failure) => {
+                    *this.settings = waiting.host.clone();
+                    State::Failed { failure }
+                }
+            };
+            this.state.set(next);
+        }
+        let mut output = None;
+        if let StateProj::Running { handler, entry } = this.state.as_mut().project() {
+            let lease = &entry.hold.0;
+            if entry.has_upload {
+                lease.set_responder(cx.waker());
+            }
+            let polled = if lease.revoked().is_none() {
+                handler.with_pinned(|handler| handler.poll(cx))
+            } else {
+                None
+            };
+            if let Some(polled) = polled.filter(|_| lease.revoked().is_none()) {
+                output = Some(ready!(polled));
+            }
+        }
+        let rejection = match (this.state.project_replace(State::Done), output) {
+            (StateOwned::Running { entry: Entry { hold, has_upload }, .. }, Some(Ok(response))) => {
+                let hold = (this.settings.release == Release::AtBodyEnd).then_some(hold);
+                return Poll::Ready(Ok(
+                    response.map(|body| ResponseBody::served(body, hold, has_upload))
+                ));
+            }
+            (StateOwned::Running { entry, .. }, None) => entry.hold.0.stalled(),
+            (StateOwned::Failed { failure: Failure::Refused(rejection) }, _) => rejection,
+            (StateOwned::Failed { failure: Failure::NotReady(error) }, _)
+            | (_, Some(Err(error))) => as_rejection(error)?,
+            _ => panic!("polled after completion"),
+        };
+        Poll::Ready(Ok(this
+            .settings
+            .refusals
+            .respond(&rejection, this.protocol)
+            .map(ResponseBody::refused)))
+    }
+}
+
+/// A plain layer beneath refuses with an error, which a server would turn into a reset.
+fn as_rejection<E: Any>(error: E) -> Result<Rejection, E> {
+    let any: &dyn Any = &error;
+    let boxed = any.downcast_ref::<BoxError>().and_then(|error| error.downcast_ref());
+    boxed.or(any.downcast_ref()).cloned().ok_or(error)
+}
+
+impl<S, B, F, E> fmt::Debug for ResponseFuture<S, B, F, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,234 @@
+//! An admitted request's hold on its slot, and whether it is waiting on its client.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
+    },
+    task::{Wake, Waker},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::seizable::Seize;
+use crate::{
+    Permit, Reason, Rejection,
+    limiter::{Engine, Holder, Provisional, WatchKey},
+};
+
+pub(super) struct Lease {
+    engine: Arc<Engine>,
+    stall_timeout: Duration,
+    revoked: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    slot: Option<Slot>,
+    provisional: Option<Provisional>,
+    phase: Phase,
+    stalls_at: Option<Instant>,
+    watch: Option<WatchKey>,
+    /// The handler or the response body, to drop if the slot is taken back.
+    work: Option<Weak<dyn Seize>>,
+    responder: Option<Waker>,
+    upload_reader: Option<Waker>,
+}
+
+enum Slot {
+    Sole(Permit),
+    /// The handler has kept it too.
+    Kept(Arc<Permit>),
+}
+
+/// Whose silence counts as a stall.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Upload,
+    Download,
+    /// The request is over, or a ceiling beneath now watches it.
+    Unwatched,
+}
+
+/// The request's own reference to its lease. Dropping it frees the slot.
+pub(super) struct Hold(pub(super) Arc<Lease>);
+
+impl Hold {
+    #[inline]
+    pub(super) fn new(
+        permit: Permit,
+        provisional: Option<Provisional>,
+        stall_timeout: Duration,
+    ) -> Self {
+        let engine = permit.engine().clone();
+        let state = State { slot: Some(Slot::Sole(permit)), provisional, ..State::default() };
+        Self(Arc::new(Lease {
+            engine,
+            stall_timeout,
+            revoked: AtomicBool::new(false),
+            state: Mutex::new(state),
+        }))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let ended = State { phase: Phase::Unwatched, ..State::default() };
+        let mut state = std::mem::replace(&mut *self.0.lock(), ended);
+        if let Some(key) = state.watch.take() {
+            self.0.engine.unwatch(key);
+        }
+    }
+}
+
+impl Lease {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Why the request must fail, if its slot has been taken back.
+    #[inline]
+    pub(super) fn revoked(&self) -> Option<Rejection> {
+        self.revoked.load(Acquire).then(|| self.stalled())
+    }
+
+    pub(super) fn stalled(&self) -> Rejection {
+        self.engine.rejection(Reason::Stalled)
+    }
+
+    /// Puts it on the engine's list, from now until the request ends.
+    fn watch(self: &Arc<Self>) -> MutexGuard<'_, State> {
+        // Before our own lock: the list locks leases while it is held.
+        let watch = self.engine.watch(Arc::<Self>::downgrade(self));
+        let mut state = self.lock();
+        state.watch = watch;
+        state
+    }
+
+    /// The handler has an upload to read.
+    pub(super) fn watch_upload(self: &Arc<Self>, handler: Weak<dyn Seize>) {
+        self.watch().work = Some(handler);
+    }
+
+    pub(super) fn set_responder(&self, waker: &Waker) {
+        let _stale = { self.lock().responder.replace(waker.clone()) };
+    }
+
+    /// The upload is about to be polled. False if its silence no longer counts.
+    pub(super) fn await_upload(&self, reader: &Waker) -> bool {
+        let (reader, due) = (reader.clone(), self.due());
+        let mut state = self.lock();
+        if state.phase != Phase::Upload {
+            return false;
+        }
+        state.stalls_at = state.stalls_at.or(due);
+        let _stale = state.upload_reader.replace(reader);
+        drop(state);
+        true
+    }
+
+    /// The response has started, and waits for the client to read it.
+    pub(super) fn begin_download(
+        self: &Arc<Self>,
+        is_watched: bool,
+        body: Option<Weak<dyn Seize>>,
+    ) {
+        let due = self.due();
+        let mut state = if is_watched { self.lock() } else { self.watch() };
+        if state.phase == Phase::Upload {
+            (state.phase, state.stalls_at, state.work) = (Phase::Download, due, body);
+        }
+        let _confirmed = state.provisional.take();
+        drop(state);
+    }
+
+    pub(super) fn await_download(&self) {
+        let due = self.due();
+        let mut state = self.lock();
+        state.stalls_at = due.filter(|_| state.phase == Phase::Download);
+    }
+
+    /// The client has done its part, in this phase.
+    pub(super) fn progress(&self, phase: Phase) {
+        let mut state = self.lock();
+        if state.phase == phase {
+            state.stalls_at = None;
+        }
+    }
+
+    fn due(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.stall_timeout)
+    }
+
+    /// A share in the slot, unless the request has given it up.
+    pub(super) fn keep(&self) -> Option<Arc<Permit>> {
+        let mut state = self.lock();
+        let kept = match state.slot.take()? {
+            Slot::Sole(permit) => Arc::new(permit),
+            Slot::Kept(kept) => kept,
+        };
+        state.slot = Some(Slot::Kept(kept.clone()));
+        Some(kept)
+    }
+
+    /// Undoes a queue's admission, because the request has yet to wait in it. False if it has
+    /// waited already.
+    pub(super) fn retract(&self) -> bool {
+        let mut state = self.lock();
+        let Some(provisional) = state.provisional.take() else { return false };
+        let _slot = state.slot.take();
+        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        drop(state);
+        provisional.retract();
+        true
+    }
+
+    /// The queue's real admission, after [`Self::retract`].
+    pub(super) fn readmit(&self, permit: Permit) {
+        let _none = { self.lock().slot.replace(Slot::Sole(permit)) };
+    }
+}
+
+impl Holder for Lease {
+    fn stalls_at(&self) -> Option<Instant> {
+        self.lock().stalls_at
+    }
+
+    fn take_back(&self, now: Instant) -> bool {
+        let mut state = self.lock();
+        if state.stalls_at.is_none_or(|at| now < at) {
+            return false;
+        }
+        self.revoked.store(true, Release);
+        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        let (work, wakers) =
+            (state.work.take(), [state.responder.take(), state.upload_reader.take()]);
+        drop(state);
+
+        self.engine.abort(Reason::Stalled);
+        // Work that is being polled right now sees the flag, and ends itself.
+        if work.and_then(|work| work.upgrade()).is_none_or(|work| work.seize()) {
+            let _slot = { self.lock().slot.take() };
+        }
+        wakers.into_iter().flatten().for_each(Waker::wake);
+        true
+    }
+}
+
+/// Wakes the upload's reader. Bytes that arrive are progress, even if the handler is too busy to
+/// read them.
+impl Wake for Lease {
+    fn wake(self: Arc<Self>) {
+        self.progress(Phase::Upload);
+        let reader = { self.lock().upload_reader.take() };
+        if let Some(reader) = reader {
+            reader.wake();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! How what lies beneath a layer finds the request's slot.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use http::Extensions;
+
+use super::{lease::Lease, settings::Settings};
+use crate::{Claim, Permit};
+
+/// The request extension. It is weak, so a request that is kept around keeps no slot by accident.
+#[derive(Clone)]
+pub(super) struct Pass {
+    pub(super) lease: Weak<Lease>,
+    /// Set by a queue that passed the request on without making it wait.
+    pub(super) queue: Option<Box<(Arc<Settings>, Claim)>>,
+    outer: Option<Box<Pass>>,
+}
+
+impl Pass {
+    #[inline]
+    pub(super) fn attach(
+        extensions: &mut Extensions,
+        lease: &Arc<Lease>,
+        queue: Option<(Arc<Settings>, Claim)>,
+    ) {
+        let pass = Self { lease: Arc::downgrade(lease), queue: queue.map(Box::new), outer: None };
+        if let Some(outer) = extensions.insert(pass)
+            && let Some(pass) = extensions.get_mut::<Self>()
+        {
+            pass.outer = Some(Box::new(outer));
+        }
+    }
+
+    /// Every layer that the request has passed, the nearest first.
+    pub(super) fn all(extensions: &Extensions) -> impl Iterator<Item = &Self> {
+        std::iter::successors(extensions.get::<Self>(), |pass| pass.outer.as_deref())
+    }
+}
+
+/// Keeps a request's slot for work that outlives its response: a blocking job, a WebSocket.
+///
+/// The slot is free once the response has ended and every clone of this is dropped. Behind several
+/// layers, it keeps the slot in each. In axum it is an extractor:
+///
+/// ```
+/// # #[cfg(feature = "axum")] {
+/// use tower_bounded::http::RequestPermit;
+///
+/// async fn resize(permit: RequestPermit) -> &'static str {
+///     tokio::task::spawn_blocking(move || {
+///         let _permit = permit; // held until the job ends, even if the client hangs up
+///         "resized"
+///     })
+///     .await
+///     .unwrap_or("failed")
+/// }
+/// # let _: axum::routing::MethodRouter = axum::routing::post(resize); }
+/// ```
+///
+/// In tonic, call `RequestPermit::keep(request.extensions())`.
+#[derive(Clone)]
+#[must_use = "the slot is kept only as long as this is"]
+pub struct RequestPermit(Vec<Arc<Permit>>);
+
+impl RequestPermit {
+    /// Keeps the slot of the request that has these extensions. `None` if it passed no `.http()`
+    /// layer, or has ended.
+    pub fn keep(extensions: &Extensions) -> Option<Self> {
+        let permits: Vec<_> =
+            Pass::all(extensions).filter_map(|pass| pass.lease.upgrade()?.keep()).collect();
+        (!permits.is_empty()).then_some(Self(permits))
+    }
+}
+
+#[cfg(feature = "axum")]
+impl<S: Sync> axum_core::extract::FromRequestParts<S> for RequestPermit {
+    type Rejection = (http::StatusCode, &'static str);
+
+    async fn from_request_parts(
+        parts: &mut http::request::Parts,
+        _: &S,
+    ) -> Result<Self, Self::Rejection> {
+        Self::keep(&parts.extensions).ok_or((
+            http::StatusCode::INTERNAL_SERVER_ERROR,
+            "this route takes a `RequestPermit`, but is not behind `CeilingLayer::new(..).http()`",
+        ))
+    }
+}
+
+impl fmt::Debug for RequestPermit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RequestPermit").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,144 @@
+//! The HTTP service of a ceiling, and of a queue.
+
+use std::{
+    ops::ControlFlow,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use http::{Request, Response};
+use http_body::Body;
+use tower::Service;
+
+use super::{
+    ResponseBody, ResponseFuture,
+    future::{Entry, Gate},
+    refusal::Protocol,
+    relay::{Relay, Relayed},
+    settings::Settings,
+};
+use crate::{
+    Claim, WhenFull,
+    layer::{
+        Ceiling, Queued,
+        admission::{Failure, Started},
+        drive::Drive,
+        queue::Terms,
+    },
+    limiter::{Arrival, Lane, Provisional, Wants},
+};
+
+/// The service of [`HttpLayer`](super::HttpLayer).
+///
+/// It is always ready, so that it sees each request and can answer a refusal. Its error type is the
+/// inner service's.
+#[derive(Clone, Debug)]
+pub struct Http<S> {
+    pub(super) inner: S,
+    pub(super) settings: Arc<Settings>,
+}
+
+impl<S, B, ResBody> Service<Request<B>> for Http<Ceiling<S>>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send + 'static, Error: 'static>,
+    B: 'static,
+    ResBody: Body + Send + 'static,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, B, S::Future, S::Error>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        // Only a plain queue above asks for backpressure: it cannot reach us through the request.
+        let is_driven = || match Drive::current() {
+            Some(Drive::PushBack) => true,
+            Some(Drive::Withdraw) => self.inner.has_reserved(),
+            Some(Drive::Bypass) | None => false,
+        };
+        if self.inner.engine.when_full() == WhenFull::Wait && is_driven() {
+            return self.inner.poll_reserve(cx);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Self { inner: ceiling, settings } = self;
+        let protocol = Protocol::of(request.headers());
+        let allowance = settings.allowance(request.uri().path(), &protocol);
+        let engine = allowance.unwrap_or(&settings.engine);
+        let mut arrival = ceiling.reserved();
+        if arrival.is_none() && allowance.is_none() && engine.when_full() == WhenFull::Wait {
+            match Relay::begin(request.extensions(), engine) {
+                Some((Relayed::Later(relay), host)) => {
+                    let gate = Gate::Relay(relay, ceiling.share());
+                    return ResponseFuture::waiting(
+                        gate,
+                        request,
+                        host,
+                        settings.clone(),
+                        protocol,
+                    );
+                }
+                Some((Relayed::Now(Arrival::Refused(rejection)), host)) => {
+                    return ResponseFuture::new(
+                        Started::Failed(Failure::Refused(rejection)),
+                        host,
+                        protocol,
+                    );
+                }
+                Some((Relayed::Now(admitted), _)) => arrival = Some(admitted),
+                None => {}
+            }
+        }
+        let mut arrival = arrival.unwrap_or_else(|| engine.arrive(&Claim::new(), Wants::SLOT));
+        if let Arrival::Waiting(waiter) = &mut arrival {
+            waiter.wait_at_most(settings.own_max_wait(engine));
+        }
+        let enter =
+            |request: &mut Request<B>, permit| Entry::new(request, None, settings, permit, None);
+        let started = ceiling.start(arrival, |_| settings.max_wait(engine), request, enter);
+        ResponseFuture::new(started, settings.clone(), protocol)
+    }
+}
+
+impl<S, B, ResBody> Service<Request<B>> for Http<Queued<S>>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send + 'static, Error: 'static>,
+    B: 'static,
+    ResBody: Body + Send + 'static,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, B, S::Future, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let Self { inner: queue, settings } = &*self;
+        let protocol = Protocol::of(request.headers());
+        if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
+            let enter = |request: &mut Request<B>| {
+                let permit = allowance.try_admit(&Claim::new(), Lane::SLOTS)?;
+                Ok(Entry::new(request, None, settings, permit, None))
+            };
+            request = match queue.bypass(request, enter) {
+                ControlFlow::Break(started) => {
+                    return ResponseFuture::new(started, settings.clone(), protocol);
+                }
+                ControlFlow::Continue(request) => request,
+            };
+        }
+        let claim = Claim::new();
+        let terms =
+            Terms { claim: &claim, max_wait: settings.own_max_wait(&queue.engine), drive: None };
+        let started = queue.start(terms, request, |request| {
+            let (permit, provisional) = Provisional::admit(&queue.engine, &claim, queue.lane)?;
+            Ok(Entry::new(request, None, settings, permit, Some((provisional, claim))))
+        });
+        ResponseFuture::new(started, settings.clone(), protocol)
+    }
+}

@@ -1,0 +1,217 @@
+//! The HTTP form of a layer, and its settings.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::Response;
+use http_body::Body;
+use tower::BoxError;
+use tower_layer::Layer;
+
+use super::{Http, allowance::Allowances, refusal::Refusals, relay::Relays, upload::Budget};
+use crate::{CeilingLayer, Limiter, QueueLayer, Rejection, limiter::Engine};
+
+const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
+/// Shorter than the longest wait, so that whoever queues behind a stalled client is still served.
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
+
+/// A [`CeilingLayer`] or a [`QueueLayer`] that speaks HTTP and gRPC.
+///
+/// - A refusal is a response: 503 with `Retry-After`, or a trailers-only gRPC status.
+/// - The slot is held until the response body ends or is dropped.
+/// - No request waits for a slot for ever, and no stalled client keeps one that others need.
+/// - Waiting uploads are read ahead, so that they cannot block their HTTP/2 connection.
+/// - gRPC health checks have an allowance of their own.
+///
+/// ```
+/// use std::time::Duration;
+/// use axum::{Json, Router, http::StatusCode, response::IntoResponse, routing::get};
+/// use tower_bounded::{CeilingLayer, Limiter, Queue};
+///
+/// let api = Limiter::new("api", 64, Queue::fifo(256));
+/// let layer = CeilingLayer::new(&api)
+///     .http()
+///     .max_wait(Duration::from_secs(2))
+///     .allow("/healthz")
+///     .refusal(|why| (StatusCode::SERVICE_UNAVAILABLE, Json([why.reason().as_str()])).into_response());
+/// let app: Router = Router::new().route("/healthz", get(|| async { "ok" })).layer(layer);
+/// ```
+///
+/// Waiting needs a tokio runtime with its timer enabled.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct HttpLayer<L> {
+    layer: L,
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Release {
+    AtHeaders,
+    AtBodyEnd,
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) engine: Arc<Engine>,
+    max_wait: Option<Duration>,
+    pub(super) stall_timeout: Duration,
+    pub(super) release: Release,
+    pub(super) budget: Budget,
+    pub(super) refusals: Refusals,
+    pub(super) allowances: Allowances,
+    pub(super) relays: Arc<Relays>,
+}
+
+impl Settings {
+    /// The longest wait in `engine`'s queue that this layer must enforce itself.
+    pub(super) fn own_max_wait(&self, engine: &Engine) -> Option<Duration> {
+        self.max_wait.or(engine.max_wait().is_none().then_some(DEFAULT_MAX_WAIT))
+    }
+
+    /// The longest wait, whoever enforces it.
+    pub(super) fn max_wait(&self, engine: &Engine) -> Option<Duration> {
+        self.own_max_wait(engine).into_iter().chain(engine.max_wait()).min()
+    }
+}
+
+impl CeilingLayer {
+    /// The same ceiling for axum, tonic or any HTTP service. See [`HttpLayer`].
+    pub fn http(self) -> HttpLayer<Self> {
+        HttpLayer::new(self.limiter.engine.clone(), self)
+    }
+}
+
+impl QueueLayer {
+    /// The same queue for axum, tonic or any HTTP service. See [`HttpLayer`].
+    ///
+    /// Requests wait in it for a [`WhenFull::Wait`](crate::WhenFull::Wait) ceiling anywhere
+    /// beneath, even across an axum router, where readiness does not pass.
+    pub fn http(self) -> HttpLayer<Self> {
+        HttpLayer::new(self.engine.clone(), self)
+    }
+}
+
+impl<L> HttpLayer<L> {
+    fn new(engine: Arc<Engine>, layer: L) -> Self {
+        engine.expect_stalls(DEFAULT_STALL_TIMEOUT);
+        let settings = Settings {
+            engine,
+            max_wait: None,
+            stall_timeout: DEFAULT_STALL_TIMEOUT,
+            release: Release::AtBodyEnd,
+            budget: Budget::new(DEFAULT_UPLOAD_BUDGET),
+            refusals: Refusals::default(),
+            allowances: Allowances::default(),
+            relays: Arc::default(),
+        };
+        Self { layer, settings: Arc::new(settings) }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        let settings = Arc::make_mut(&mut self.settings);
+        change(settings);
+        for engine in settings.allowances.engines().chain([&settings.engine]) {
+            engine.expect_stalls(settings.stall_timeout);
+        }
+        self
+    }
+
+    /// Refuses a request that has waited this long. The default is the queue's own
+    /// [`max_wait`](crate::Queue::max_wait), or 10 s if it has none; with both, the shorter holds.
+    ///
+    /// It is no timeout on admitted work.
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        self.with(|settings| settings.max_wait = Some(max_wait))
+    }
+
+    /// How long a client may make no progress before its slot can be taken back. The default is 5 s.
+    ///
+    /// A client is stalled while it does not read its response, or while the handler waits for an
+    /// upload that it does not send and the response has not started. It loses its slot only when
+    /// other work finds none free. Its handler or stream is then dropped: an upload is answered
+    /// with 408 or `DEADLINE_EXCEEDED`, and a response body ends in an error.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        self.with(|settings| settings.stall_timeout = stall_timeout)
+    }
+
+    /// Frees the slot when the response starts, not when its body ends. Use it for endless
+    /// streams, which this layer then does not bound.
+    pub fn release_at_headers(self) -> Self {
+        self.with(|settings| settings.release = Release::AtHeaders)
+    }
+
+    /// How many bytes of waiting requests' uploads this layer may hold. The default is 64 MiB.
+    ///
+    /// An HTTP/2 request that takes the total past it is refused with
+    /// [`Reason::UploadBudget`](crate::Reason::UploadBudget). An HTTP/1 upload blocks nobody else,
+    /// so it is read only while half the budget is free, and then simply waits.
+    pub fn upload_budget(self, bytes: usize) -> Self {
+        self.with(|settings| settings.budget = Budget::new(bytes))
+    }
+
+    /// The `Retry-After` of the default refusal, rounded up to whole seconds. The default is 1 s.
+    pub fn retry_after(self, retry_after: Duration) -> Self {
+        self.with(|settings| settings.refusals.retry_after = retry_after)
+    }
+
+    /// Makes the response to refused requests that are not gRPC.
+    pub fn refusal<B>(
+        self,
+        respond: impl Fn(&Rejection) -> Response<B> + Send + Sync + 'static,
+    ) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.with(|settings| settings.refusals.set_http(respond))
+    }
+
+    /// Makes the status for refused gRPC and gRPC-Web calls.
+    ///
+    /// ```
+    /// # use tower_bounded::{CeilingLayer, Limiter, WhenFull};
+    /// # let api = Limiter::new("api", 64, WhenFull::Reject);
+    /// CeilingLayer::new(&api).http().grpc_refusal(|why| tonic::Status::resource_exhausted(why.to_string()))
+    /// # ;
+    /// ```
+    #[cfg(feature = "tonic")]
+    pub fn grpc_refusal(
+        self,
+        status: impl Fn(&Rejection) -> tonic::Status + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.refusals.set_grpc(status))
+    }
+
+    /// Serves `path` from the allowance that gRPC health checks use: 8 slots and 64 places,
+    /// named `<name>.health`.
+    ///
+    /// The path must match exactly, as this layer sees it, without the query.
+    pub fn allow(self, path: impl Into<Box<str>>) -> Self {
+        self.with(|settings| settings.allowances.add(path.into(), None))
+    }
+
+    /// As [`allow`](Self::allow), from a limiter of yours. It also overrides a built-in path.
+    pub fn allow_from(self, path: impl Into<Box<str>>, limiter: &Limiter) -> Self {
+        self.with(|settings| settings.allowances.add(path.into(), Some(limiter.engine.clone())))
+    }
+}
+
+impl<S, L: Layer<S>> Layer<S> for HttpLayer<L> {
+    type Service = Http<L::Service>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Http { inner: self.layer.layer(inner), settings: self.settings.clone() }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("max_wait", &self.max_wait(&self.engine))
+            .field("stall_timeout", &self.stall_timeout)
+            .field("release", &self.release)
+            .field("budget", &self.budget)
+            .finish_non_exhaustive()
+    }
+}

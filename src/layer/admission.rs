@@ -1,0 +1,245 @@
+//! Wait, be admitted, then call: the one path that every waiting request takes, in every layer.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::time::{Instant, Sleep};
+use tower::Service;
+
+use super::{
+    drive::Drive,
+    shared::{Desk, Shared},
+};
+use crate::{
+    Permit, Reason, Rejection,
+    limiter::{Progress, Waiter},
+};
+
+/// Why the inner service was not called.
+pub(crate) enum Failure<E> {
+    Refused(Rejection),
+    NotReady(E),
+}
+
+/// How far a request got during `call`. `G` is what holds its slot.
+pub(crate) enum Started<S: Service<Req>, Req, G> {
+    Running(S::Future, G),
+    Waiting(Admission<S>, Req),
+    Failed(Failure<S::Error>),
+}
+
+/// What [`Admission::poll_call`] ends with.
+pub(crate) type Called<F, G, E> = Result<(F, G), Failure<E>>;
+
+pub(crate) struct Admission<S> {
+    shared: Arc<Shared<S>>,
+    stage: Stage,
+    /// How long it may wait for a slot and for the service together.
+    max_wait: Option<Duration>,
+    /// Named here because `Drop` cannot require that `S` be a service.
+    withdraw_if_idle: fn(&mut Desk<S>),
+}
+
+enum Stage {
+    /// In a ceiling's queue. The service is left alone, so that it reserves nothing.
+    Slot(Waiter),
+    /// In a `QueueLayer`, waiting for the service itself.
+    Turn(Waiter, Option<Drive>),
+    /// It has a slot, and waits for the service.
+    Admitted(Box<Admitted>),
+    Done,
+}
+
+struct Admitted {
+    permit: Permit,
+    /// Its key in [`Desk::admitted`].
+    seat: u64,
+    since: Instant,
+    sleep: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S> Admission<S> {
+    fn new<Req>(shared: Arc<Shared<S>>, stage: Stage, max_wait: Option<Duration>) -> Self
+    where
+        S: Service<Req>,
+    {
+        Self { shared, stage, max_wait, withdraw_if_idle: Desk::withdraw_if_idle }
+    }
+
+    pub(crate) fn for_slot<Req>(
+        shared: Arc<Shared<S>>,
+        waiter: Waiter,
+        max_wait: Option<Duration>,
+    ) -> Self
+    where
+        S: Service<Req>,
+    {
+        Self::new(shared, Stage::Slot(waiter), max_wait)
+    }
+
+    /// The caller has counted it in [`Desk::queued`].
+    pub(super) fn for_turn<Req>(
+        shared: Arc<Shared<S>>,
+        waiter: Waiter,
+        drive: Option<Drive>,
+    ) -> Self
+    where
+        S: Service<Req>,
+    {
+        Self::new(shared, Stage::Turn(waiter, drive), None)
+    }
+
+    pub(crate) fn for_service<Req>(
+        shared: Arc<Shared<S>>,
+        permit: Permit,
+        max_wait: Option<Duration>,
+    ) -> Self
+    where
+        S: Service<Req>,
+    {
+        let stage = Stage::admitted(&mut shared.lock(), permit, Instant::now());
+        Self::new(shared, stage, max_wait)
+    }
+
+    /// Calls the service once it may be called. `prepare` gives the request, and what holds its slot.
+    pub(crate) fn poll_call<Req, G>(
+        &mut self,
+        cx: &mut Context<'_>,
+        prepare: impl FnOnce(Permit) -> (Req, G),
+    ) -> Poll<Called<S::Future, G, S::Error>>
+    where
+        S: Service<Req>,
+    {
+        let granted = match &mut self.stage {
+            Stage::Slot(waiter) => {
+                Some((ready!(waiter.poll_slot(cx)).map_err(Failure::Refused)?, waiter.since))
+            }
+            _ => None,
+        };
+        // Held from the poll to the call, so that nobody else uses up the readiness.
+        let mut desk = self.shared.lock();
+        if let Some((permit, since)) = granted {
+            if desk.admitted.is_empty() && !desk.failed {
+                match desk.poll_ready(cx) {
+                    Poll::Ready(Ok(())) => {
+                        let (request, guard) = prepare(permit);
+                        return Poll::Ready(Ok((desk.call(request), guard)));
+                    }
+                    Poll::Ready(Err(error)) => return Poll::Ready(Err(Failure::NotReady(error))),
+                    Poll::Pending => {}
+                }
+            }
+            self.stage = Stage::admitted(&mut desk, permit, since);
+        }
+        let permit = match &mut self.stage {
+            Stage::Turn(waiter, drive) => ready!(poll_turn(&mut desk, waiter, *drive, cx))?,
+            Stage::Admitted(admitted) => {
+                ready!(admitted.poll(&mut desk, self.max_wait, cx))?;
+                let Stage::Admitted(admitted) = std::mem::replace(&mut self.stage, Stage::Done)
+                else {
+                    unreachable!("just matched")
+                };
+                if let Some(next) = desk.leave_seat(admitted.seat) {
+                    next.wake();
+                }
+                admitted.permit
+            }
+            Stage::Slot(_) | Stage::Done => panic!("polled after completion"),
+        };
+        let (request, guard) = prepare(permit);
+        Poll::Ready(Ok((desk.call(request), guard)))
+    }
+
+    /// Stops waiting, and counts that.
+    #[cfg(feature = "http")]
+    pub(crate) fn give_up(&mut self, reason: Reason) -> Rejection {
+        match &mut self.stage {
+            Stage::Slot(waiter) | Stage::Turn(waiter, _) => waiter
+                .give_up(reason)
+                .map_or_else(|refused| refused, |permit| permit.engine().abort(reason)),
+            Stage::Admitted(admitted) => admitted.permit.engine().abort(reason),
+            Stage::Done => panic!("given up after completion"),
+        }
+    }
+}
+
+fn poll_turn<S: Service<Req>, Req>(
+    desk: &mut Desk<S>,
+    waiter: &mut Waiter,
+    drive: Option<Drive>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Permit, Failure<S::Error>>> {
+    let answer = match waiter.poll(cx) {
+        Progress::Waiting => return Poll::Pending,
+        Progress::Answered(answer) => answer,
+        Progress::Front if desk.failed => waiter.give_up(Reason::Closed),
+        Progress::Front => match ready!(Drive::maybe(drive, || desk.poll_ready(cx))) {
+            Ok(()) => waiter.take_turn(),
+            Err(error) => {
+                drop(waiter.give_up(Reason::Closed));
+                return Poll::Ready(Err(Failure::NotReady(error)));
+            }
+        },
+    };
+    Poll::Ready(answer.map_err(Failure::Refused))
+}
+
+impl Stage {
+    fn admitted<S>(desk: &mut Desk<S>, permit: Permit, since: Instant) -> Self {
+        desk.seats += 1;
+        Self::Admitted(Box::new(Admitted { permit, seat: desk.seats, since, sleep: None }))
+    }
+}
+
+impl Admitted {
+    fn poll<S: Service<Req>, Req>(
+        &mut self,
+        desk: &mut Desk<S>,
+        max_wait: Option<Duration>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure<S::Error>>> {
+        let abort = |reason| Poll::Ready(Err(Failure::Refused(self.permit.engine().abort(reason))));
+        if desk.failed {
+            return abort(Reason::Closed);
+        }
+        if let Poll::Ready(readiness) = desk.poll_ready(cx) {
+            return Poll::Ready(readiness.map_err(Failure::NotReady));
+        }
+        desk.admitted.insert(self.seat, cx.waker().clone());
+        if let Some(at) = max_wait.and_then(|max_wait| self.since.checked_add(max_wait)) {
+            let sleep = self.sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+            ready!(sleep.as_mut().poll(cx));
+            return abort(Reason::Timeout);
+        }
+        Poll::Pending
+    }
+}
+
+impl<S> Drop for Admission<S> {
+    fn drop(&mut self) {
+        let seat = match &self.stage {
+            Stage::Slot(_) | Stage::Done => return,
+            Stage::Turn(..) => None,
+            Stage::Admitted(admitted) => Some(admitted.seat),
+        };
+        let mut desk = self.shared.lock();
+        let next = seat.and_then(|seat| desk.leave_seat(seat));
+        desk.queued -= usize::from(seat.is_none());
+        (self.withdraw_if_idle)(&mut desk);
+        drop(desk);
+        if let Some(next) = next {
+            next.wake();
+        }
+    }
+}
+
+impl<S> fmt::Debug for Admission<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admission").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,269 @@
+//! A limiter in front of a service.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use tower::{BoxError, Service};
+use tower_layer::Layer;
+
+use super::{
+    ResponseFuture,
+    admission::{Admission, Failure, Started},
+    drive::Drive,
+    reservation::Reservation,
+    shared::Shared,
+};
+use crate::{
+    Claim, Limiter, Permit, WhenFull,
+    limiter::{Arrival, Engine, Wants},
+};
+
+/// Bounds how many calls run at once, across every service that it wraps and all their clones.
+///
+/// ```
+/// use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+/// use tower_bounded::{CeilingLayer, Limiter, Reason, Rejection, WhenFull};
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// let db = Limiter::new("db", 1, WhenFull::Reject);
+/// let double = ServiceBuilder::new()
+///     .layer(CeilingLayer::new(&db))
+///     .service(service_fn(|n: u32| async move { Ok::<_, BoxError>(n * 2) }));
+/// assert_eq!(double.clone().oneshot(21).await?, 42);
+///
+/// let _busy = db.try_acquire()?;
+/// let error = double.oneshot(21).await.unwrap_err();
+/// assert_eq!(error.downcast_ref().map(Rejection::reason), Some(Reason::Full));
+/// # Ok(()) }
+/// ```
+///
+/// A refusal always comes from the call's future, never from `poll_ready`. What readiness means
+/// follows the limiter's policy:
+///
+/// | Policy | `poll_ready` |
+/// |---|---|
+/// | [`WhenFull::Wait`] | Reserves a slot, then waits for the inner service. |
+/// | [`WhenFull::Reject`] | Ready when full, so as to refuse; otherwise as the inner service is. |
+/// | A [`Queue`](crate::Queue) | Always ready. The call waits, and reserves nothing beneath until it has a slot. |
+#[derive(Clone, Debug)]
+pub struct CeilingLayer {
+    pub(crate) limiter: Limiter,
+}
+
+impl CeilingLayer {
+    /// Makes a layer whose services draw on `limiter`'s slots.
+    pub fn new(limiter: &Limiter) -> Self {
+        Self { limiter: limiter.clone() }
+    }
+}
+
+impl<S> Layer<S> for CeilingLayer {
+    type Service = Ceiling<S>;
+
+    fn layer(&self, inner: S) -> Ceiling<S> {
+        Ceiling::new(self.limiter.engine.clone(), inner)
+    }
+}
+
+/// The service of [`CeilingLayer`].
+#[derive(Debug)]
+pub struct Ceiling<S> {
+    pub(crate) engine: Arc<Engine>,
+    inner: Inner<S>,
+    /// The inner service is ours alone, and has said that it is ready.
+    ready: bool,
+    /// Boxed on first use, so that the other policies clone and move less.
+    reservation: Option<Box<Reservation>>,
+}
+
+/// The inner service is ours until a call has to wait, and then shared with the waiting futures.
+#[derive(Debug)]
+enum Inner<S> {
+    Own(S),
+    Shared(Arc<Shared<S>>),
+    Moving,
+}
+
+impl<S> Inner<S> {
+    #[inline]
+    fn own(&mut self) -> Option<&mut S> {
+        if matches!(self, Self::Shared(_)) {
+            self.try_reclaim();
+        }
+        if let Self::Own(service) = self { Some(service) } else { None }
+    }
+
+    fn try_reclaim(&mut self) {
+        if let Self::Shared(shared) = std::mem::replace(self, Self::Moving) {
+            *self = Shared::try_reclaim(shared).map_or_else(Self::Shared, Self::Own);
+        }
+    }
+}
+
+impl<S> Ceiling<S> {
+    #[inline]
+    fn new(engine: Arc<Engine>, inner: S) -> Self {
+        Self { engine, inner: Inner::Own(inner), ready: false, reservation: None }
+    }
+
+    pub(crate) fn share(&mut self) -> Arc<Shared<S>> {
+        let shared = match std::mem::replace(&mut self.inner, Inner::Moving) {
+            Inner::Own(service) => Shared::new(service),
+            Inner::Shared(shared) => shared,
+            Inner::Moving => unreachable!("nothing can panic during a move"),
+        };
+        self.ready = false;
+        self.inner = Inner::Shared(shared.clone());
+        shared
+    }
+
+    /// While futures share the service they see to its readiness, and this says that it is ready.
+    #[inline]
+    fn poll_inner<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+    {
+        if let Some(inner) = self.inner.own() {
+            self.ready = false;
+            ready!(inner.poll_ready(cx))?;
+            self.ready = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Readiness under [`WhenFull::Wait`].
+    pub(crate) fn poll_reserve<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+    {
+        let reservation = self.reservation.get_or_insert_default();
+        match Drive::current() {
+            Some(Drive::Bypass) => return self.poll_inner(cx),
+            Some(Drive::Withdraw) => {
+                // Only with a slot in hand did we ask anything of the inner service.
+                if let Some(Arrival::Admitted(_permit)) = reservation.take() {
+                    let _ = self.poll_inner(cx)?;
+                }
+                self.ready = false;
+                return Poll::Pending;
+            }
+            Some(Drive::PushBack) | None => ready!(reservation.poll(&self.engine, cx)),
+        }
+        if matches!(**reservation, Reservation::Refused(_)) {
+            return Poll::Ready(Ok(()));
+        }
+        let readiness = ready!(self.poll_inner(cx));
+        if readiness.is_err() {
+            self.reservation = None;
+        }
+        Poll::Ready(readiness)
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn has_reserved(&self) -> bool {
+        self.reservation.is_some()
+    }
+
+    /// What `poll_ready` reserved, if it did.
+    #[inline]
+    pub(crate) fn reserved(&mut self) -> Option<Arrival> {
+        self.reservation.as_mut()?.take()
+    }
+
+    /// Calls the inner service now if it can be, with `prepare` given the slot.
+    #[inline]
+    pub(crate) fn start<Req, G>(
+        &mut self,
+        arrival: Arrival,
+        max_wait: impl FnOnce(&Engine) -> Option<Duration>,
+        mut request: Req,
+        prepare: impl FnOnce(&mut Req, Permit) -> G,
+    ) -> Started<S, Req, G>
+    where
+        S: Service<Req>,
+    {
+        let permit = match arrival {
+            Arrival::Admitted(permit) => permit,
+            Arrival::Refused(rejection) => return Started::Failed(Failure::Refused(rejection)),
+            Arrival::Waiting(waiter) => {
+                let max_wait = max_wait(&self.engine);
+                return Started::Waiting(
+                    Admission::for_slot(self.share(), waiter, max_wait),
+                    request,
+                );
+            }
+        };
+        if let Some(inner) = self.inner.own() {
+            let readiness = match std::mem::take(&mut self.ready) {
+                true => Poll::Ready(Ok(())),
+                false => inner.poll_ready(&mut Context::from_waker(Waker::noop())),
+            };
+            match readiness {
+                Poll::Ready(Ok(())) => {
+                    let guard = prepare(&mut request, permit);
+                    return Started::Running(inner.call(request), guard);
+                }
+                Poll::Ready(Err(error)) => {
+                    self.share().lock().failed = true;
+                    return Started::Failed(Failure::NotReady(error));
+                }
+                Poll::Pending => {}
+            }
+        }
+        let max_wait = max_wait(&self.engine);
+        Started::Waiting(Admission::for_service(self.share(), permit, max_wait), request)
+    }
+}
+
+impl<S, Req> Service<Req> for Ceiling<S>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = ResponseFuture<S, Req, S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        match self.engine.when_full() {
+            WhenFull::Wait => self.poll_reserve(cx).map_err(Into::into),
+            WhenFull::Reject if self.engine.has_a_free_slot() => {
+                self.poll_inner(cx).map_err(Into::into)
+            }
+            WhenFull::Reject | WhenFull::Queue(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        if self.reservation.is_some()
+            && self.ready
+            && Drive::current() == Some(Drive::Bypass)
+            && let Some(inner) = self.inner.own()
+        {
+            self.ready = false;
+            return ResponseFuture::new(Started::Running(inner.call(request), None));
+        }
+        let arrival =
+            self.reserved().unwrap_or_else(|| self.engine.arrive(&Claim::new(), Wants::SLOT));
+        ResponseFuture::new(
+            self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit)),
+        )
+    }
+}
+
+impl<S: Clone> Clone for Ceiling<S> {
+    /// The clone shares the limiter, and has reserved nothing.
+    #[inline]
+    fn clone(&self) -> Self {
+        let inner = match &self.inner {
+            Inner::Own(service) => service.clone(),
+            Inner::Shared(shared) => shared.lock().service.clone(),
+            Inner::Moving => unreachable!("nothing can panic during a move"),
+        };
+        Self::new(self.engine.clone(), inner)
+    }
+}

@@ -1,0 +1,114 @@
+//! The calls of a batch that are in flight, all polled by the batch's own task.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker},
+};
+
+use pin_project_lite::pin_project;
+
+use super::wakers::Wakers;
+
+pin_project! {
+    /// Four pinned slots in one allocation. Safe Rust cannot project a pin into an array.
+    struct Quad<F> { #[pin] a: Option<F>, #[pin] b: Option<F>, #[pin] c: Option<F>, #[pin] d: Option<F>, items: [usize; 4] }
+}
+
+pub(super) struct Running<F> {
+    quads: Vec<Pin<Box<Quad<F>>>>,
+    /// Slots below `used` that are empty again.
+    free: Vec<usize>,
+    used: usize,
+    wakers: Option<Wakers>,
+}
+
+impl<F> Running<F> {
+    pub(super) fn new() -> Self {
+        Self { quads: Vec::new(), free: Vec::new(), used: 0, wakers: None }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.used - self.free.len()
+    }
+
+    /// The future in a slot, the index of its item, and its waker.
+    #[inline]
+    fn slot(&mut self, slot: usize) -> (Pin<&mut Option<F>>, &mut usize, &Waker) {
+        let quad = self.quads[slot / 4].as_mut().project();
+        let future = match slot % 4 {
+            0 => quad.a,
+            1 => quad.b,
+            2 => quad.c,
+            _ => quad.d,
+        };
+        (
+            future,
+            &mut quad.items[slot % 4],
+            self.wakers.get_or_insert_with(Wakers::take).for_slot(slot),
+        )
+    }
+
+    /// Drops every call.
+    pub(super) fn clear(&mut self) {
+        *self = Self::new();
+    }
+
+    /// How many slots have been woken. If none has, `owner` is woken when one is.
+    pub(super) fn begin_round(&mut self, owner: &Waker) -> usize {
+        self.wakers.as_mut().map_or(0, |wakers| wakers.begin_round(owner))
+    }
+}
+
+impl<F: Future> Running<F> {
+    /// Adds the call for item number `item`, and polls it.
+    #[inline]
+    pub(super) fn start(&mut self, item: usize, future: F) -> Option<(usize, F::Output)> {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            if self.used == self.quads.len() * 4 {
+                self.quads.push(Box::pin(Quad {
+                    a: None,
+                    b: None,
+                    c: None,
+                    d: None,
+                    items: [0; 4],
+                }));
+            }
+            self.used += 1;
+            self.used - 1
+        });
+        let (mut place, index, _) = self.slot(slot);
+        place.set(Some(future));
+        *index = item;
+        self.poll_slot(slot)
+    }
+
+    /// Polls the `nth` of this round's woken slots.
+    #[inline]
+    pub(super) fn poll_woken(&mut self, nth: usize) -> Option<(usize, F::Output)> {
+        let slot = self.wakers.as_ref()?.woken(nth);
+        if slot < self.used { self.poll_slot(slot) } else { None }
+    }
+
+    #[inline]
+    fn poll_slot(&mut self, slot: usize) -> Option<(usize, F::Output)> {
+        let (mut place, &mut item, waker) = self.slot(slot);
+        let Poll::Ready(output) =
+            place.as_mut().as_pin_mut()?.poll(&mut Context::from_waker(waker))
+        else {
+            return None;
+        };
+        place.set(None);
+        self.free.push(slot);
+        Some((item, output))
+    }
+}
+
+impl<F> Drop for Running<F> {
+    fn drop(&mut self) {
+        self.quads.clear();
+        if let Some(wakers) = self.wakers.take() {
+            wakers.recycle();
+        }
+    }
+}

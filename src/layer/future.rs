@@ -1,0 +1,97 @@
+//! The future of the plain ceiling and queue.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project_lite::pin_project;
+use tower::{BoxError, Service};
+
+use super::admission::{Admission, Failure, Started};
+use crate::Permit;
+
+pin_project! {
+    /// The future of [`Ceiling`](super::Ceiling) and [`Queued`](super::Queued).
+    ///
+    /// Dropping it frees its slot, or its place in the queue, at once.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, Req, F> {
+        #[pin]
+        state: State<S, Req, F>,
+    }
+}
+
+pin_project! {
+    #[project = StateProj]
+    enum State<S, Req, F> {
+        // The future comes first, so that it is dropped while its slot is still held.
+        Running { #[pin] future: F, permit: Option<Permit> },
+        Waiting { admission: Admission<S>, request: Option<Req> },
+        Ended { error: Option<BoxError> },
+    }
+}
+
+impl<S, Req> ResponseFuture<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+{
+    #[inline]
+    pub(super) fn new(started: Started<S, Req, Option<Permit>>) -> Self {
+        let state = match started {
+            Started::Running(future, permit) => State::Running { future, permit },
+            Started::Waiting(admission, request) => {
+                State::Waiting { admission, request: Some(request) }
+            }
+            Started::Failed(failure) => State::Ended { error: Some(boxed(failure)) },
+        };
+        Self { state }
+    }
+}
+
+fn boxed(failure: Failure<impl Into<BoxError>>) -> BoxError {
+    match failure {
+        Failure::Refused(rejection) => rejection.into(),
+        Failure::NotReady(error) => error.into(),
+    }
+}
+
+impl<S, Req, F> Future for ResponseFuture<S, Req, F>
+where
+    S: Service<Req, Future = F, Error: Into<BoxError>>,
+    F: Future<Output = Result<S::Response, S::Error>>,
+{
+    type Output = Result<S::Response, BoxError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.project().state;
+        loop {
+            let next = match state.as_mut().project() {
+                StateProj::Running { future, .. } => {
+                    let output = ready!(future.poll(cx));
+                    state.set(State::Ended { error: None });
+                    return Poll::Ready(output.map_err(Into::into));
+                }
+                StateProj::Waiting { admission, request } => {
+                    let prepare = |permit| (request.take().expect("called once"), Some(permit));
+                    match ready!(admission.poll_call(cx, prepare)) {
+                        Ok((future, permit)) => State::Running { future, permit },
+                        Err(failure) => State::Ended { error: Some(boxed(failure)) },
+                    }
+                }
+                StateProj::Ended { error } => {
+                    return Poll::Ready(Err(error.take().expect("polled after completion")));
+                }
+            };
+            state.set(next);
+        }
+    }
+}
+
+impl<S, Req, F> fmt::Debug for ResponseFuture<S, Req, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

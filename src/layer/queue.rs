@@ -1,0 +1,203 @@
+//! A queue in front of a service that pushes back.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use tower::{BoxError, Service};
+use tower_layer::Layer;
+
+use super::{
+    ResponseFuture,
+    admission::{Admission, Failure, Started},
+    drive::Drive,
+    shared::Shared,
+};
+use crate::{
+    Claim, Queue, Reason, Rejection, Stats,
+    limiter::{Arrival, Engine, Lane, Wants},
+};
+
+/// Holds requests while the inner service is not ready, and drops the excess by policy.
+///
+/// Its service is always ready and always `Clone`, even if the inner one is neither. There is no
+/// worker task: each waiting call makes its own way.
+///
+/// ```
+/// use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+/// use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+///
+/// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// let store = ServiceBuilder::new()
+///     .layer(QueueLayer::new("writes", Queue::fifo(100).drop_oldest()))
+///     .layer(CeilingLayer::new(&Limiter::new("db", 8, WhenFull::Wait)))
+///     .service(service_fn(|row: &str| async move { Ok::<_, BoxError>(row.len()) }));
+/// assert_eq!(store.oneshot("row").await?, 3);
+/// # Ok(()) }
+/// ```
+///
+/// All the services that one layer wraps share the queue's capacity, but one that is not ready
+/// holds up only its own requests. If an inner service fails to get ready, the request at the
+/// front gets that error, and all later ones are refused with [`Reason::Closed`].
+#[derive(Clone, Debug)]
+pub struct QueueLayer {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl QueueLayer {
+    /// Makes a layer with a queue of its own. `name` labels its metrics and its refusals.
+    pub fn new(name: impl Into<Arc<str>>, queue: Queue) -> Self {
+        Self { engine: Engine::for_lanes(name.into(), queue) }
+    }
+
+    /// The queue's levels and counters, now. It has no limit of its own, so `limit` is
+    /// `usize::MAX`, and `in_flight` counts the calls that it has passed on.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+}
+
+impl<S> Layer<S> for QueueLayer {
+    type Service = Queued<S>;
+
+    fn layer(&self, inner: S) -> Queued<S> {
+        Queued { engine: self.engine.clone(), lane: Lane::unique(), shared: Shared::new(inner) }
+    }
+}
+
+/// The service of [`QueueLayer`].
+#[derive(Debug)]
+pub struct Queued<S> {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) lane: Lane,
+    pub(crate) shared: Arc<Shared<S>>,
+}
+
+/// How one request waits in a [`Queued`].
+pub(crate) struct Terms<'a> {
+    pub(crate) claim: &'a Claim,
+    /// In addition to the queue's own.
+    pub(crate) max_wait: Option<Duration>,
+    pub(crate) drive: Option<Drive>,
+}
+
+impl<S> Queued<S> {
+    /// Calls the inner service now if nobody waits for it and it is ready; `pass` admits that call.
+    #[inline]
+    pub(crate) fn start<Req, G>(
+        &self,
+        Terms { claim, max_wait, drive }: Terms<'_>,
+        mut request: Req,
+        pass: impl FnOnce(&mut Req) -> Result<G, Rejection>,
+    ) -> Started<S, Req, G>
+    where
+        S: Service<Req>,
+    {
+        let mut desk = self.shared.lock();
+        if desk.failed {
+            return Started::Failed(Failure::Refused(self.engine.refuse(Reason::Closed)));
+        }
+        let readiness = match desk.queued {
+            0 => Drive::maybe(drive, || desk.poll_ready(&mut Context::from_waker(Waker::noop()))),
+            _ => Poll::Pending,
+        };
+        let rejection = match readiness {
+            Poll::Ready(Ok(())) => match pass(&mut request) {
+                Ok(guard) => return Started::Running(desk.call(request), guard),
+                Err(rejection) => rejection,
+            },
+            Poll::Ready(Err(error)) => {
+                self.engine.refuse(Reason::Closed);
+                return Started::Failed(Failure::NotReady(error));
+            }
+            Poll::Pending => {
+                // Unlocked, because an arrival can drop a stalled request, and with it anything.
+                desk.queued += 1;
+                drop(desk);
+                match self.engine.arrive(claim, Wants::Turn(self.lane)) {
+                    Arrival::Waiting(mut waiter) => {
+                        waiter.wait_at_most(max_wait);
+                        return Started::Waiting(
+                            Admission::for_turn(self.shared.clone(), waiter, drive),
+                            request,
+                        );
+                    }
+                    Arrival::Admitted(_) => unreachable!("only its resource admits from a lane"),
+                    Arrival::Refused(rejection) => {
+                        desk = self.shared.lock();
+                        desk.queued -= 1;
+                        rejection
+                    }
+                }
+            }
+        };
+        desk.withdraw_if_idle();
+        Started::Failed(Failure::Refused(rejection))
+    }
+
+    /// Calls the inner service ahead of the queue, and past any waiting ceiling of ours beneath.
+    /// Hands the request back if the service is not ready even so.
+    #[cfg(feature = "http")]
+    pub(crate) fn bypass<Req, G>(
+        &self,
+        mut request: Req,
+        pass: impl FnOnce(&mut Req) -> Result<G, Rejection>,
+    ) -> std::ops::ControlFlow<Started<S, Req, G>, Req>
+    where
+        S: Service<Req>,
+    {
+        use std::ops::ControlFlow::{Break, Continue};
+
+        let mut desk = self.shared.lock();
+        let noop = &mut Context::from_waker(Waker::noop());
+        let readiness = if desk.failed {
+            Poll::Pending
+        } else {
+            Drive::Bypass.during(|| desk.poll_ready(noop))
+        };
+        let outcome = match readiness {
+            Poll::Pending => Continue(request),
+            Poll::Ready(Err(error)) => Break(Started::Failed(Failure::NotReady(error))),
+            Poll::Ready(Ok(())) => Break(match pass(&mut request) {
+                Ok(guard) => {
+                    Started::Running(Drive::Bypass.during(|| desk.service.call(request)), guard)
+                }
+                Err(rejection) => Started::Failed(Failure::Refused(rejection)),
+            }),
+        };
+        drop(desk);
+        // The service has just been given a waker that wakes nobody.
+        self.engine.nudge(self.lane);
+        outcome
+    }
+}
+
+impl<S, Req> Service<Req> for Queued<S>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = ResponseFuture<S, Req, S::Future>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let claim = &Claim::new();
+        let terms = Terms { claim, max_wait: None, drive: Some(Drive::PushBack) };
+        ResponseFuture::new(
+            self.start(terms, request, |_| self.engine.try_admit(claim, self.lane).map(Some)),
+        )
+    }
+}
+
+impl<S> Clone for Queued<S> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), lane: self.lane, shared: self.shared.clone() }
+    }
+}

@@ -1,0 +1,54 @@
+//! Tower middleware that gives concurrent work a **ceiling** (how much may exist at once) and an
+//! **owner** (who waits for it or cancels it).
+//!
+//! ```
+//! # #[cfg(feature = "axum")] {
+//! use std::time::Duration;
+//! use axum::{Router, routing::get};
+//! use tower_bounded::{CeilingLayer, Limiter, Queue};
+//!
+//! let api = Limiter::new("api", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
+//! let app: Router = Router::new()
+//!     .route("/", get(|| async { "hello" }))
+//!     .layer(CeilingLayer::new(&api).http()); // the same line works on a tonic `Server`
+//! # }
+//! ```
+//!
+//! Two questions pick the tool. Is the work a batch or a stream? Do you still want the other
+//! results when one fails?
+//!
+//! | Work | On failure or overflow | Tool | In Go |
+//! |---|---|---|---|
+//! | Requests to a service | wait, refuse or queue | [`CeilingLayer`] on a [`Limiter`] | semaphore channel |
+//! | Requests to a service that pushes back | queue, then drop | [`QueueLayer`] | buffered channel with a `default` arm |
+//! | Batch | first error cancels the rest | [`FanOutLayer`] | `errgroup` with `SetLimit` |
+//! | Batch | every result and error is kept | [`FanOutLayer::collecting`] | `WaitGroup` with `errors.Join` |
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `http` | yes | `.http()` on the layers |
+//! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
+//! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(feature = "http")]
+pub mod http;
+pub mod layer;
+mod limiter;
+mod observe;
+mod rejection;
+mod sync;
+
+#[doc(inline)]
+pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
+pub use limiter::{Claim, Limit, Limiter, Permit, Queue, Unfinished, WhenFull};
+pub use observe::Stats;
+pub use rejection::{ConfigError, Reason, Rejection};
+
+/// The futures of [`Limiter`]'s methods.
+pub mod future {
+    pub use crate::limiter::{Acquire, Run};
+}

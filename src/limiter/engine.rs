@@ -1,0 +1,266 @@
+//! The shared heart of a limiter: the lock-free path, the lock, and what follows unlocking.
+
+use std::{
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::{
+    claim::Claim,
+    permit::Permit,
+    policy::{Queue, WhenFull},
+    slots::{Slots, Take},
+    stall::Stalls,
+    state::{Decision, Notice, Phase, State, Step, Wants},
+    tenants::{Lane, TenantId},
+    waiter::Waiter,
+};
+use crate::{
+    Reason, Rejection, Stats,
+    observe::{Level, Meter, Report},
+    sync::Mutex,
+};
+
+/// How an arrival ended, so far.
+pub(crate) enum Arrival {
+    Admitted(Permit),
+    Waiting(Waiter),
+    Refused(Rejection),
+}
+
+// `slots` comes first to share a cache line with the `Arc`'s count, which every permit touches too.
+#[repr(C)]
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(super) slots: Slots,
+    // Statistics only, so they are not loom's.
+    dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
+    aborted: std::sync::atomic::AtomicU64,
+    pub(super) state: Mutex<State>,
+    pub(super) meter: Meter,
+    pub(super) stalls: OnceLock<Stalls>,
+    when_full: WhenFull,
+    name: Arc<str>,
+}
+
+impl Engine {
+    pub(crate) fn new(name: Arc<str>, limit: usize, when_full: WhenFull) -> Arc<Self> {
+        Self::build(name, limit, limit, when_full)
+    }
+
+    /// An engine that only queues: its waiters stand in lanes, and slots never run out.
+    pub(crate) fn for_lanes(name: Arc<str>, queue: Queue) -> Arc<Self> {
+        Self::build(name, usize::MAX, 0, queue.into())
+    }
+
+    fn build(name: Arc<str>, limit: usize, shown_limit: usize, when_full: WhenFull) -> Arc<Self> {
+        let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
+        Arc::new(Self {
+            slots: Slots::new(limit),
+            dropped: Default::default(),
+            aborted: Default::default(),
+            state: Mutex::new(State::new(limit, when_full.queue())),
+            meter: Meter::new(&name, shown_limit, capacity),
+            stalls: OnceLock::new(),
+            when_full,
+            name,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    #[inline]
+    pub(crate) fn when_full(&self) -> WhenFull {
+        self.when_full
+    }
+
+    pub(crate) fn max_wait(&self) -> Option<Duration> {
+        self.when_full.queue().max_wait
+    }
+
+    pub(crate) fn has_a_free_slot(&self) -> bool {
+        self.slots.has_room_for(1)
+    }
+
+    #[inline]
+    pub(crate) fn arrive(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
+        let arrival = self.arrive_unreported(claim, wants);
+        if matches!(arrival, Arrival::Admitted(_)) {
+            self.meter.report(Report::admitted(1));
+        }
+        arrival
+    }
+
+    /// As [`Self::arrive`], but leaves it to the caller to report an admission.
+    #[inline]
+    pub(super) fn arrive_unreported(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
+        let take = if claim.is_simple() && wants.takes_a_free_slot() {
+            self.slots.take()
+        } else {
+            Take::Shut
+        };
+        if take == Take::Taken {
+            self.meter.raise(Level::InFlight, 1);
+            return Arrival::Admitted(Permit::simple(self.clone()));
+        }
+        self.arrive_slowly(claim, wants, take)
+    }
+
+    #[inline(never)]
+    fn arrive_slowly(self: &Arc<Self>, claim: &Claim, wants: Wants, take: Take) -> Arrival {
+        let is_short = !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
+        let reclaimed =
+            is_short && self.stalls.get().is_some_and(|stalls| stalls.reclaim(claim.cost));
+        let cannot_wait = matches!(wants, Wants::Now(_)) || self.when_full == WhenFull::Reject;
+        if take == Take::Full && cannot_wait && !reclaimed {
+            return Arrival::Refused(self.refuse(Reason::Full));
+        }
+        match self.step(|state, step| state.arrive(step, claim, wants)) {
+            Decision::Admit => Arrival::Admitted(Permit::new(self.clone(), claim, wants.lane())),
+            Decision::Queue(id, now) => Arrival::Waiting(Waiter::new(self.clone(), id, now, claim)),
+            Decision::Refuse(reason) => Arrival::Refused(self.refuse(reason)),
+        }
+    }
+
+    /// A slot now, or a refusal.
+    #[inline]
+    pub(crate) fn try_admit(
+        self: &Arc<Self>,
+        claim: &Claim,
+        lane: Lane,
+    ) -> Result<Permit, Rejection> {
+        self.arrive(claim, Wants::Now(lane)).without_waiting()
+    }
+
+    #[inline]
+    pub(super) fn release_one(&self) {
+        // The gauge falls before the slot is free, so that it never shows more than the limit.
+        self.meter.lower(Level::InFlight, 1);
+        if self.slots.give_back() {
+            self.settle();
+        } else {
+            self.meter.report(Report::RELEASED);
+        }
+    }
+
+    pub(super) fn release(&self, tenant: TenantId, cost: usize) {
+        self.meter.lower(Level::InFlight, cost);
+        self.step(|state, step| state.give_back(step.slots, tenant, cost));
+    }
+
+    #[inline(never)]
+    pub(super) fn settle(&self) {
+        self.step(|_, _| ());
+    }
+
+    /// Has the front of a lane try its resource again.
+    #[cfg(feature = "http")]
+    pub(crate) fn nudge(&self, lane: Lane) {
+        self.step(|state, step| state.nudge(step, lane));
+    }
+
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.step(|state, step| {
+            self.meter.set_limit(limit);
+            state.set_limit(step.slots, limit);
+        });
+        self.meter.report(Report::SETTINGS);
+    }
+
+    /// Refuses everyone, now and from now on. Returns how many were waiting.
+    pub(crate) fn close(&self) -> usize {
+        self.step(|state, step| state.enter(step, Phase::Closed))
+    }
+
+    /// Counts an arrival that was dropped without ever standing in the queue.
+    pub(crate) fn refuse(&self, reason: Reason) -> Rejection {
+        self.dropped[reason as usize].fetch_add(1, Relaxed);
+        self.meter.report(Report::dropped(reason, 1));
+        self.rejection(reason)
+    }
+
+    /// Counts admitted work that we stopped.
+    pub(crate) fn abort(&self, reason: Reason) -> Rejection {
+        self.aborted.fetch_add(1, Relaxed);
+        self.meter.report(Report::aborted(1));
+        self.rejection(reason)
+    }
+
+    pub(crate) fn rejection(&self, reason: Reason) -> Rejection {
+        Rejection::new(&self.name, reason)
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let state = self.state.lock();
+        let drops = self.dropped.each_ref().map(|count| count.load(Relaxed));
+        Stats {
+            limit: state.limit,
+            in_flight: state.in_flight(&self.slots),
+            uncollected: state.uncollected,
+            queued: state.waiters.len(),
+            admitted: self.slots.counts().0 - state.phantoms,
+            dropped: drops.iter().sum(),
+            aborted: self.aborted.load(Relaxed),
+            drops,
+        }
+    }
+
+    /// Changes the state under the lock, then tells the world.
+    #[inline]
+    pub(super) fn step<R>(&self, change: impl FnOnce(&mut State, &mut Step<'_>) -> R) -> R {
+        let mut step =
+            Step { slots: &self.slots, now: Instant::now(), notices: SmallVec::new(), taken: 0 };
+        let mut state = self.state.lock();
+        let queued = state.waiters.len();
+        let result = change(&mut state, &mut step);
+        self.finish(state, &mut step, queued);
+        result
+    }
+
+    fn finish(
+        &self,
+        mut state: crate::sync::MutexGuard<'_, State>,
+        step: &mut Step<'_>,
+        queued: usize,
+    ) {
+        state.settle(step);
+        self.meter.raise(Level::InFlight, step.taken);
+        self.meter.shift(Level::Queued, queued, state.waiters.len());
+        for notice in &step.notices {
+            if let Some((Err(reason), _)) = notice.ended {
+                self.dropped[reason as usize].fetch_add(1, Relaxed);
+            }
+        }
+        // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
+        drop(state);
+        for (answer, waited) in step.notices.iter().filter_map(|notice| notice.ended) {
+            let report =
+                answer.map_or_else(|why| Report::dropped(why, 1), |()| Report::admitted(1));
+            self.meter.report(report.waited(waited).without_levels().at(step.now));
+        }
+        self.meter.report(Report::LEVELS.at(step.now));
+        for Notice { waker, .. } in &mut step.notices {
+            if let Some(waker) = waker.take() {
+                waker.wake();
+            }
+        }
+    }
+}
+
+impl Arrival {
+    #[inline]
+    pub(crate) fn without_waiting(self) -> Result<Permit, Rejection> {
+        match self {
+            Self::Admitted(permit) => Ok(permit),
+            Self::Refused(rejection) => Err(rejection),
+            Self::Waiting(_) => {
+                unreachable!("only for arrivals that cannot wait, or have done waiting")
+            }
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The admission engine, and [`Limiter`], its plainest front. Nothing here knows Tower or HTTP.
+
+mod acquire;
+mod alarm;
+mod claim;
+mod drain;
+mod engine;
+mod limit;
+mod list;
+#[cfg(test)]
+mod models;
+mod permit;
+mod policy;
+#[cfg(feature = "http")]
+mod provisional;
+mod slots;
+mod stall;
+mod state;
+mod tenants;
+mod wait_list;
+mod waiter;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use self::{
+    acquire::{Acquire, Run},
+    claim::Claim,
+    drain::Unfinished,
+    limit::Limit,
+    permit::Permit,
+    policy::{Queue, WhenFull},
+};
+pub(crate) use self::{
+    engine::{Arrival, Engine},
+    state::Wants,
+    tenants::Lane,
+    waiter::{Progress, Waiter},
+};
+#[cfg(feature = "http")]
+pub(crate) use self::{
+    provisional::Provisional,
+    stall::{Holder, WatchKey},
+};
+use crate::{
+    ConfigError, Rejection, Stats,
+    rejection::{Problem, or_panic},
+};
+
+/// A ceiling on concurrent work, and a policy for the excess.
+///
+/// Clones share the same slots, as does every [`CeilingLayer`](crate::CeilingLayer) made from it.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_bounded::{Limiter, Queue};
+///
+/// # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
+/// let db = Limiter::new("db", 8, Queue::fifo(32).max_wait(Duration::from_millis(200)));
+///
+/// let rows = db.run(async { vec![1, 2, 3] }).await?;
+///
+/// let permit = db.acquire().await?;
+/// assert_eq!(db.stats().in_flight, 1);
+/// drop(permit);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Limiter {
+    pub(crate) engine: Arc<Engine>,
+}
+
+impl Limiter {
+    /// Makes a limiter. `name` labels its metrics and its refusals.
+    ///
+    /// # Panics
+    /// If the limit is 0.
+    #[track_caller]
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        limit: impl Into<Limit>,
+        when_full: impl Into<WhenFull>,
+    ) -> Self {
+        or_panic(Self::try_new(name, limit, when_full))
+    }
+
+    /// As [`new`](Self::new), for settings that come from outside the program.
+    ///
+    /// # Errors
+    /// If the limit is 0.
+    pub fn try_new(
+        name: impl Into<Arc<str>>,
+        limit: impl Into<Limit>,
+        when_full: impl Into<WhenFull>,
+    ) -> Result<Self, ConfigError> {
+        let (name, limit) = (name.into(), limit.into());
+        if limit.initial == 0 {
+            return Err(ConfigError::new(&name, Problem::ZeroLimit));
+        }
+        Ok(Self { engine: Engine::new(name, limit.initial, when_full.into()) })
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        self.engine.name()
+    }
+
+    /// Waits for a slot, as the limiter's [`WhenFull`] policy allows. It arrives when first polled.
+    ///
+    /// # Errors
+    /// Returns a [`Rejection`] if the queue is full, the wait runs out or the limiter is closed.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives up its place in the queue. No slot is lost.
+    #[inline]
+    pub fn acquire(&self) -> Acquire {
+        Acquire::new(self.engine.clone(), Claim::new())
+    }
+
+    /// Takes a slot if one is free and nobody is waiting for it.
+    ///
+    /// # Errors
+    /// Returns a [`Rejection`] otherwise, which counts as a drop.
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Permit, Rejection> {
+        self.engine.try_admit(&Claim::new(), Lane::SLOTS)
+    }
+
+    /// Waits for a slot, then runs `work` in it. Refused work is never polled.
+    ///
+    /// # Errors
+    /// As [`acquire`](Self::acquire).
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the work, then frees its place or its slot.
+    pub fn run<F: IntoFuture>(&self, work: F) -> Run<F::IntoFuture> {
+        Run::new(self.acquire(), work.into_future())
+    }
+
+    /// The limiter's levels and counters, now.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// Changes the limit. Raising it admits waiters at once. Lowering it stops nothing that is
+    /// running: nothing is admitted until enough has ended.
+    ///
+    /// # Errors
+    /// If `limit` is 0. The limit is then unchanged.
+    pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
+        if limit == 0 {
+            return Err(ConfigError::new(self.engine.name(), Problem::ZeroLimit));
+        }
+        self.engine.set_limit(limit);
+        Ok(())
+    }
+
+    /// Refuses those who wait and all who come later, with
+    /// [`Reason::Closed`](crate::Reason::Closed). Running work goes on. It cannot be reopened.
+    pub fn close(&self) {
+        self.engine.close();
+    }
+
+    /// Refuses newcomers from this call on, and waits until the queue and the slots are empty.
+    ///
+    /// To abandon the queue and wait only for running work, [`close`](Self::close) first.
+    ///
+    /// # Errors
+    /// If `grace` runs out, it closes the limiter and reports what was left.
+    ///
+    /// # Panics
+    /// When polled outside a tokio runtime with its timer enabled.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, newcomers are still refused and the queue still gets its turn.
+    pub fn drain(
+        &self,
+        grace: Duration,
+    ) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
+        drain::Drain::begin(self.engine.clone()).finish(grace)
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("name", &self.name())
+            .field("when_full", &self.engine.when_full())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}

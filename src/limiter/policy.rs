@@ -1,0 +1,95 @@
+//! What a limiter does when every slot is taken.
+
+use std::time::Duration;
+
+/// What happens to work that arrives when every slot is taken.
+///
+/// A [`Queue`] converts into this, so pass one directly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Refuse at once, with [`Reason::Full`](crate::Reason::Full).
+    Reject,
+    /// Wait, oldest first, with no bound on the number or the time.
+    ///
+    /// The plain [`CeilingLayer`](crate::CeilingLayer) is then not ready, which is Tower's
+    /// backpressure.
+    Wait,
+    /// Wait in a bounded queue.
+    Queue(Queue),
+}
+
+impl WhenFull {
+    /// Both other policies are queues too: one with no places, and one with no end.
+    pub(super) fn queue(self) -> Queue {
+        match self {
+            Self::Reject => Queue::fifo(0),
+            Self::Wait => Queue::fifo(usize::MAX),
+            Self::Queue(queue) => queue,
+        }
+    }
+}
+
+impl From<Queue> for WhenFull {
+    fn from(queue: Queue) -> Self {
+        Self::Queue(queue)
+    }
+}
+
+/// A bounded place to wait: who goes next, who is dropped, and how long anyone may stay.
+///
+/// ```
+/// # use {std::time::Duration, tower_bounded::Queue};
+/// let queue = Queue::fifo(256).max_wait(Duration::from_millis(200));
+/// ```
+///
+/// A queue allocates for those who wait, not for its capacity. With a capacity of 0 nobody waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Queue {
+    pub(super) capacity: usize,
+    pub(super) order: Order,
+    pub(super) overflow: End,
+    pub(super) max_wait: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Fifo,
+    Lifo,
+}
+
+/// An end of the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Oldest,
+    Newest,
+}
+
+impl Queue {
+    /// Up to `capacity` wait, and the oldest goes first. A newcomer to a full queue is refused
+    /// with [`Reason::Full`](crate::Reason::Full).
+    pub const fn fifo(capacity: usize) -> Self {
+        Self { capacity, order: Order::Fifo, overflow: End::Newest, max_wait: None }
+    }
+
+    /// Up to `capacity` wait, and the newest goes first. A newcomer to a full queue evicts the
+    /// oldest.
+    pub const fn lifo(capacity: usize) -> Self {
+        Self { order: Order::Lifo, ..Self::fifo(capacity).drop_oldest() }
+    }
+
+    /// A newcomer to a full queue takes the place of the oldest, which is refused with
+    /// [`Reason::Evicted`](crate::Reason::Evicted).
+    pub const fn drop_oldest(self) -> Self {
+        Self { overflow: End::Oldest, ..self }
+    }
+
+    /// Refuses work that has waited this long, with [`Reason::Timeout`](crate::Reason::Timeout).
+    /// It is no timeout on work that has been admitted.
+    ///
+    /// Waiting then needs a tokio runtime with its timer enabled, and panics without one.
+    pub const fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait: Some(max_wait), ..self }
+    }
+}

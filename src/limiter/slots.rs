@@ -1,0 +1,117 @@
+//! The count of slots, which is all that an uncontended request touches.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use crate::sync::{AtomicU64, AtomicUsize};
+
+/// In `returned`: the gate is shut, so takers and releasers must come through the engine's lock.
+const SHUT: u64 = 1;
+const ONE_RETURN: u64 = 2;
+
+/// Two counters that only rise, whose difference is the number of permits out. Counting the
+/// admitted therefore costs nothing extra, and no limit is too large to pack into a word.
+#[derive(Debug)]
+pub(super) struct Slots {
+    taken: AtomicU64,
+    returned: AtomicU64,
+    /// How many permits may be out: the limit, less what costly permits hold beyond one slot.
+    room: AtomicUsize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Take {
+    Taken,
+    Full,
+    Shut,
+}
+
+impl Slots {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            taken: AtomicU64::new(0),
+            returned: AtomicU64::new(0),
+            room: AtomicUsize::new(limit),
+        }
+    }
+
+    /// Takes one slot without the lock, unless the gate is shut.
+    #[inline]
+    pub(super) fn take(&self) -> Take {
+        self.take_unless(SHUT, 1)
+    }
+
+    /// Takes a permit worth `cost` slots, for the lock's holder, who has shut the gate.
+    pub(super) fn take_locked(&self, cost: usize) -> bool {
+        self.take_unless(0, cost) == Take::Taken
+    }
+
+    #[inline]
+    fn take_unless(&self, barred: u64, cost: usize) -> Take {
+        let mut taken = self.taken.load(Acquire);
+        loop {
+            let returned = self.returned.load(Acquire);
+            if returned & barred != 0 {
+                return Take::Shut;
+            }
+            let latest = if self.fits(taken, returned, cost) {
+                match self.taken.compare_exchange(taken, taken + 1, AcqRel, Acquire) {
+                    Ok(_) => return Take::Taken,
+                    Err(latest) => latest,
+                }
+            } else {
+                self.taken.load(Acquire)
+            };
+            // The three loads agree with each other only if nobody took a slot between them.
+            if latest == taken {
+                return Take::Full;
+            }
+            taken = latest;
+        }
+    }
+
+    #[inline]
+    fn fits(&self, taken: u64, returned: u64, cost: usize) -> bool {
+        let out = taken.saturating_sub(returned / ONE_RETURN);
+        (self.room.load(Acquire) as u64).saturating_sub(out) >= cost as u64
+    }
+
+    pub(super) fn has_room_for(&self, cost: usize) -> bool {
+        self.fits(self.taken.load(Acquire), self.returned.load(Acquire), cost)
+    }
+
+    /// Returns a permit. True if the gate is shut, and the caller must now visit the lock.
+    #[inline]
+    #[must_use]
+    pub(super) fn give_back(&self) -> bool {
+        self.returned.fetch_add(ONE_RETURN, AcqRel) & SHUT != 0
+    }
+
+    /// The flag shares a word with the returns, so each return is either counted by the next
+    /// look at the slots or sees the flag. None slips between the two.
+    pub(super) fn shut(&self) {
+        self.returned.fetch_or(SHUT, AcqRel);
+    }
+
+    pub(super) fn open(&self) {
+        self.returned.fetch_and(!SHUT, AcqRel);
+    }
+
+    /// Takes and returns a phantom permit. Whoever read the gate before it shut, and has yet to
+    /// take its slot, now fails to and looks again.
+    pub(super) fn turn_back_takers(&self) {
+        self.taken.fetch_add(1, AcqRel);
+        self.returned.fetch_add(ONE_RETURN, AcqRel);
+    }
+
+    pub(super) fn set_room(&self, room: usize) {
+        self.room.store(room, Release);
+    }
+
+    /// Permits ever taken, and permits out now.
+    pub(super) fn counts(&self) -> (u64, usize) {
+        // In this order a race can only understate, so the count never seems to pass the limit.
+        let taken = self.taken.load(Acquire);
+        let returned = self.returned.load(Acquire) / ONE_RETURN;
+        (taken, taken.saturating_sub(returned) as usize)
+    }
+}

@@ -1,0 +1,336 @@
+//! The rules of admission: who runs, who waits and who is dropped.
+//!
+//! Everything here runs under the engine's lock. It wakes nobody and emits nothing, but leaves
+//! [`Notice`]s for the engine to deliver after unlocking.
+
+use std::{task::Waker, time::Duration};
+
+use slab::Slab;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::{
+    alarm::Alarms,
+    claim::Claim,
+    list::Id,
+    policy::{End, Order, Queue},
+    slots::Slots,
+    tenants::{Lane, TenantId},
+    wait_list::{Standing, WaitList},
+};
+use crate::Reason;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// Newcomers are refused; those in the queue still get their turn.
+    Draining,
+    Closed,
+}
+
+/// What a newcomer is willing to wait for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Wants {
+    /// A slot now, or a refusal. The lane says whose share it counts toward.
+    Now(Lane),
+    /// Its turn in a lane.
+    Turn(Lane),
+}
+
+impl Wants {
+    pub(crate) const SLOT: Self = Self::Turn(Lane::SLOTS);
+
+    pub(super) fn lane(self) -> Lane {
+        let (Self::Now(lane) | Self::Turn(lane)) = self;
+        lane
+    }
+
+    /// Whether a free slot ends its wait. In another lane only the resource can.
+    #[inline]
+    pub(super) fn takes_a_free_slot(self) -> bool {
+        matches!(self, Self::Now(_) | Self::Turn(Lane::SLOTS))
+    }
+}
+
+pub(super) enum Decision {
+    Admit,
+    Queue(Id, Instant),
+    Refuse(Reason),
+}
+
+/// Something to do once the lock is released.
+pub(super) struct Notice {
+    pub(super) waker: Option<Waker>,
+    /// How a wait ended, and how long it took.
+    pub(super) ended: Option<(Result<(), Reason>, Duration)>,
+}
+
+/// One visit to the lock: its inputs, and what it leaves to do.
+pub(super) struct Step<'a> {
+    pub(super) slots: &'a Slots,
+    pub(super) now: Instant,
+    pub(super) notices: SmallVec<[Notice; 2]>,
+    /// Slots handed out during this step.
+    pub(super) taken: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) limit: usize,
+    queue: Queue,
+    pub(super) key_limit: Option<usize>,
+    pub(super) phase: Phase,
+    gate_shut: bool,
+    /// What costly permits hold beyond the one slot that [`Slots`] counts for each.
+    surplus: usize,
+    held_by_keys: usize,
+    /// Permits that [`Slots`] counted, but that stood for no admission.
+    pub(super) phantoms: u64,
+    /// Slots granted to futures that have yet to be polled and collect them.
+    pub(super) uncollected: usize,
+    /// A costly waiter whose turn has come. Slots are saved for it, or small ones would starve it.
+    saving_for: Option<Id>,
+    pub(super) waiters: WaitList,
+    pub(super) drains: Slab<Option<Waker>>,
+    pub(super) alarms: Alarms,
+}
+
+impl State {
+    pub(super) fn new(limit: usize, queue: Queue) -> Self {
+        Self {
+            limit,
+            queue,
+            key_limit: None,
+            phase: Phase::Open,
+            gate_shut: false,
+            surplus: 0,
+            held_by_keys: 0,
+            phantoms: 0,
+            uncollected: 0,
+            saving_for: None,
+            waiters: WaitList::default(),
+            drains: Slab::new(),
+            alarms: Alarms::default(),
+        }
+    }
+
+    pub(super) fn in_flight(&self, slots: &Slots) -> usize {
+        slots.counts().1 + self.surplus
+    }
+
+    pub(super) fn arrive(&mut self, step: &mut Step<'_>, claim: &Claim, wants: Wants) -> Decision {
+        let lane = wants.lane();
+        if let Some(reason) = self.turns_away(step, claim, lane) {
+            return Decision::Refuse(reason);
+        }
+        let front = self.dispatch(step);
+        let is_next = front.is_none_or(|front| claim.priority > self.waiters[front].claim.priority);
+        if wants.takes_a_free_slot() && is_next && self.take(step, claim, lane) {
+            return Decision::Admit;
+        }
+        if matches!(wants, Wants::Now(_)) {
+            return Decision::Refuse(Reason::Full);
+        }
+        if self.waiters.len() >= self.queue.capacity {
+            match self.waiters.victim(claim, lane, self.queue.overflow) {
+                Some(victim) => self.answer(step, victim, Err(Reason::Evicted)),
+                None => return Decision::Refuse(Reason::Full),
+            }
+        }
+        Decision::Queue(self.waiters.push(*claim, lane, step.now), step.now)
+    }
+
+    /// The refusals that do not depend on who is waiting.
+    fn turns_away(&self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
+        if self.phase != Phase::Open {
+            return Some(Reason::Closed);
+        }
+        if claim.cost > self.limit {
+            return Some(Reason::Cost);
+        }
+        if claim.deadline.is_some_and(|deadline| deadline <= step.now) {
+            return Some(Reason::Deadline);
+        }
+        let key_limit = self.key_limit.filter(|_| claim.key.is_some())?;
+        let tenant = self.waiters.tenants.get(TenantId { lane, key: claim.key });
+        let claimed = tenant.map_or(0, |tenant| tenant.wanted + tenant.held as u128);
+        if claim.cost > key_limit {
+            return Some(Reason::Cost);
+        }
+        (claimed + claim.cost as u128 > key_limit as u128).then_some(Reason::KeyLimit)
+    }
+
+    /// Drops those who have waited too long, and gives free slots to the rest. Returns who is
+    /// left at the front.
+    pub(super) fn dispatch(&mut self, step: &mut Step<'_>) -> Option<Id> {
+        while let Some((oldest, expiry)) = self.next_expiry()
+            && expiry <= step.now
+        {
+            self.answer(step, oldest, Err(Reason::Timeout));
+        }
+        loop {
+            let id = self.front(step.slots, Lane::SLOTS)?;
+            let claim = self.waiters[id].claim;
+            if claim.cost > self.limit {
+                self.answer(step, id, Err(Reason::Cost));
+            } else if claim.deadline.is_some_and(|deadline| deadline <= step.now) {
+                self.answer(step, id, Err(Reason::Deadline));
+            } else if self.waiters[id].standing == Standing::Unpolled {
+                self.shut_gate(step.slots);
+                if !step.slots.has_room_for(1) {
+                    return Some(id);
+                }
+                self.waiters.set_aside(id);
+            } else if !self.admit(step, id) {
+                if claim.cost > 1 && step.slots.has_room_for(1) {
+                    self.saving_for = Some(id);
+                }
+                return Some(id);
+            }
+        }
+    }
+
+    /// The oldest waiter, and when the queue gives up on it.
+    pub(super) fn next_expiry(&self) -> Option<(Id, Instant)> {
+        let max_wait = self.queue.max_wait?;
+        let oldest = self.waiters.oldest()?;
+        Some((oldest, self.waiters[oldest].since.checked_add(max_wait)?))
+    }
+
+    fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
+        let common_held = || self.in_flight(slots).saturating_sub(self.held_by_keys);
+        let end = match self.queue.order {
+            Order::Fifo => End::Oldest,
+            Order::Lifo => End::Newest,
+        };
+        let next = self.waiters.tenants.to_serve(lane, common_held)?.end(end)?;
+        let priority = |id| self.waiters[id].claim.priority;
+        Some(self.saving_for.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
+    }
+
+    /// Who should try a lane's resource: the first in line that has ever been polled.
+    pub(super) fn polled_front(&mut self, slots: &Slots, lane: Lane) -> Option<Id> {
+        loop {
+            let id = self.front(slots, lane)?;
+            if self.waiters[id].standing != Standing::Unpolled {
+                return Some(id);
+            }
+            self.waiters.set_aside(id);
+        }
+    }
+
+    /// Wakes the front of a lane, because the waker that its resource holds may be a stale one.
+    pub(super) fn nudge(&mut self, step: &mut Step<'_>, lane: Lane) {
+        if let Some(id) = self.polled_front(step.slots, lane) {
+            let entry = &mut self.waiters[id];
+            entry.standing = Standing::Trying;
+            step.notices.push(Notice { waker: entry.waker.take(), ended: None });
+        }
+    }
+
+    /// Gives a waiter its slots, if they are free.
+    pub(super) fn admit(&mut self, step: &mut Step<'_>, id: Id) -> bool {
+        let (claim, lane) = (self.waiters[id].claim, self.waiters[id].lane);
+        let fits = self.take(step, &claim, lane);
+        if fits {
+            self.uncollected += claim.cost;
+            self.answer(step, id, Ok(()));
+        }
+        fits
+    }
+
+    pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
+        let was_trying = self.waiters[id].standing == Standing::Trying;
+        self.waiters.answer(id, answer);
+        self.saving_for.take_if(|saved| *saved == id);
+        let entry = &mut self.waiters[id];
+        let waited = step.now.saturating_duration_since(entry.since);
+        step.notices.push(Notice { waker: entry.waker.take(), ended: Some((answer, waited)) });
+        if was_trying {
+            let lane = entry.lane;
+            self.nudge(step, lane);
+        }
+    }
+
+    fn take(&mut self, step: &mut Step<'_>, claim: &Claim, lane: Lane) -> bool {
+        self.shut_gate(step.slots);
+        if !step.slots.take_locked(claim.cost) {
+            return false;
+        }
+        step.taken += claim.cost;
+        if claim.cost > 1 {
+            self.surplus += claim.cost - 1;
+            self.publish_room(step.slots);
+        }
+        if claim.key.is_some() {
+            self.held_by_keys += claim.cost;
+            let id = TenantId { lane, key: claim.key };
+            self.waiters.tenants.update(id, |tenant| tenant.held += claim.cost);
+        }
+        true
+    }
+
+    /// Returns the slots of a permit that is not simple.
+    pub(super) fn give_back(&mut self, slots: &Slots, tenant: TenantId, cost: usize) {
+        let _visiting_the_lock_already = slots.give_back();
+        self.surplus -= cost - 1;
+        self.publish_room(slots);
+        if tenant.key.is_some() {
+            self.held_by_keys -= cost;
+            self.waiters.tenants.update(tenant, |tenant| tenant.held -= cost);
+        }
+    }
+
+    pub(super) fn set_limit(&mut self, slots: &Slots, limit: usize) {
+        self.stop_takers(slots);
+        self.limit = limit;
+        self.publish_room(slots);
+    }
+
+    /// Moves on to a later phase. Returns how many waiters that refused.
+    pub(super) fn enter(&mut self, step: &mut Step<'_>, phase: Phase) -> usize {
+        self.stop_takers(step.slots);
+        self.phase = self.phase.max(phase);
+        let queued = self.waiters.len();
+        while let Some(id) = self.waiters.oldest().filter(|_| phase == Phase::Closed) {
+            self.answer(step, id, Err(Reason::Closed));
+        }
+        queued - self.waiters.len()
+    }
+
+    /// Ends every step: hands out what the step freed, and opens the gate if nobody needs it shut.
+    #[inline]
+    pub(super) fn settle(&mut self, step: &mut Step<'_>) {
+        let someone_is_next = self.dispatch(step).is_some();
+        if self.phase != Phase::Open {
+            if self.is_idle(step.slots) {
+                let drains = self.drains.iter_mut().map(|(_, waker)| waker.take());
+                step.notices.extend(drains.map(|waker| Notice { waker, ended: None }));
+            }
+        } else if self.gate_shut && !someone_is_next {
+            self.gate_shut = false;
+            step.slots.open();
+        }
+    }
+
+    pub(super) fn is_idle(&self, slots: &Slots) -> bool {
+        self.waiters.len() == 0 && self.in_flight(slots) == 0
+    }
+
+    fn shut_gate(&mut self, slots: &Slots) {
+        if !self.gate_shut {
+            self.gate_shut = true;
+            slots.shut();
+        }
+    }
+
+    fn stop_takers(&mut self, slots: &Slots) {
+        self.shut_gate(slots);
+        slots.turn_back_takers();
+        self.phantoms += 1;
+    }
+
+    fn publish_room(&self, slots: &Slots) {
+        slots.set_room(self.limit.saturating_sub(self.surplus));
+    }
+}

@@ -1,0 +1,148 @@
+//! Whose turn it is, and who has more than their share of the queue.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use super::{claim::Key, list::List};
+
+/// What a waiter waits for: one of the limiter's slots, or its turn at one outside resource.
+///
+/// Lanes share the queue's capacity but not its order, so a service that is not ready holds up
+/// nobody who wants another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lane(u64);
+
+impl Lane {
+    pub(crate) const SLOTS: Self = Self(0);
+
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TenantId {
+    pub(super) lane: Lane,
+    pub(super) key: Option<Key>,
+}
+
+impl TenantId {
+    const COMMON: Self = Self { lane: Lane::SLOTS, key: None };
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tenant {
+    /// A list for each priority that has someone in line, lowest first.
+    rows: Vec<(i8, List)>,
+    /// How many stand in `rows`.
+    pub(super) in_line: usize,
+    /// Slots that its waiters ask for, in line or not.
+    pub(super) wanted: u128,
+    /// Slots that it holds. Only a tenant with a key counts them.
+    pub(super) held: usize,
+    /// When it last had a turn, or joined the line. It breaks ties, in rotation.
+    pub(super) turn: u64,
+}
+
+/// Least goes first: the highest priority, then the fewest slots held, then the longest ago.
+type ServeRank = (Lane, Reverse<i8>, usize, u64, Option<Key>);
+/// Least is shed first: the lowest priority, then the most places taken.
+type ShedRank = (i8, Reverse<usize>, TenantId);
+
+impl Tenant {
+    pub(super) fn row(&self, priority: i8) -> Option<&List> {
+        self.rows.iter().find(|row| row.0 == priority).map(|row| &row.1)
+    }
+
+    /// Changes the row of one priority, which exists only while someone stands in it.
+    #[inline]
+    pub(super) fn edit_row(&mut self, priority: i8, edit: impl FnOnce(&mut List)) {
+        let at = self.rows.binary_search_by_key(&priority, |row| row.0).unwrap_or_else(|at| {
+            self.rows.insert(at, (priority, List::default()));
+            at
+        });
+        edit(&mut self.rows[at].1);
+        if self.rows[at].1.end(super::policy::End::Oldest).is_none() {
+            self.rows.remove(at);
+        }
+    }
+
+    fn serve_rank(&self, id: TenantId, held: usize) -> Option<ServeRank> {
+        Some((id.lane, Reverse(self.rows.last()?.0), held, self.turn, id.key))
+    }
+
+    fn shed_rank(&self, id: TenantId) -> Option<ShedRank> {
+        Some((self.rows.first()?.0, Reverse(self.in_line), id))
+    }
+
+    fn ranks(&self, id: TenantId) -> Option<(ServeRank, ShedRank)> {
+        self.serve_rank(id, self.held).zip(self.shed_rank(id))
+    }
+}
+
+/// Every tenant that holds a slot or waits for one. An idle tenant does not exist.
+#[derive(Debug, Default)]
+pub(super) struct Tenants {
+    /// Those with no key. They stay out of the trees, so a limiter with no keys never walks one.
+    common: Tenant,
+    others: BTreeMap<TenantId, Tenant>,
+    serve: BTreeSet<ServeRank>,
+    shed: BTreeSet<ShedRank>,
+}
+
+impl Tenants {
+    pub(super) fn get(&self, id: TenantId) -> Option<&Tenant> {
+        if id == TenantId::COMMON { Some(&self.common) } else { self.others.get(&id) }
+    }
+
+    #[inline]
+    pub(super) fn update(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant)) {
+        if id == TenantId::COMMON {
+            return change(&mut self.common);
+        }
+        let tenant = self.others.entry(id).or_default();
+        if let Some((serve, shed)) = tenant.ranks(id) {
+            self.serve.remove(&serve);
+            self.shed.remove(&shed);
+        }
+        change(tenant);
+        if let Some((serve, shed)) = tenant.ranks(id) {
+            self.serve.insert(serve);
+            self.shed.insert(shed);
+        } else if tenant.held == 0 && tenant.wanted == 0 {
+            self.others.remove(&id);
+        }
+    }
+
+    /// The row to serve next in `lane`. `common_held` gives the slots held with no key.
+    #[inline]
+    pub(super) fn to_serve(
+        &self,
+        lane: Lane,
+        common_held: impl FnOnce() -> usize,
+    ) -> Option<&List> {
+        let common = self.common.rows.last().filter(|_| lane == Lane::SLOTS).map(|row| &row.1);
+        if self.serve.is_empty() {
+            return common;
+        }
+        let from = (lane, Reverse(i8::MAX), 0, 0, None);
+        let Some(&rank) = self.serve.range(from..).next().filter(|rank| rank.0 == lane) else {
+            return common;
+        };
+        if common.is_some() && self.common.serve_rank(TenantId::COMMON, common_held()) < Some(rank)
+        {
+            return common;
+        }
+        self.others[&TenantId { lane, key: rank.4 }].rows.last().map(|row| &row.1)
+    }
+
+    /// The tenant to shed from, and the lowest priority that it has in line.
+    pub(super) fn to_shed(&self) -> Option<(TenantId, i8)> {
+        let ranks = self.common.shed_rank(TenantId::COMMON).into_iter();
+        ranks.chain(self.shed.first().copied()).min().map(|(priority, _, id)| (id, priority))
+    }
+}

@@ -1,0 +1,207 @@
+//! A place in the queue, and the owner's side of every race for it.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use tokio::time::{Instant, Sleep};
+
+use super::{
+    alarm::RuntimeId,
+    claim::Claim,
+    engine::Engine,
+    list::Id,
+    permit::Permit,
+    state::{State, Step},
+    tenants::Lane,
+    wait_list::{Entry, Standing},
+};
+use crate::{Reason, Rejection};
+
+/// A place in the queue. Dropping it gives up the place, or the slot if one was granted.
+#[derive(Debug)]
+pub(crate) struct Waiter {
+    /// Gone once the answer has been collected. It becomes the permit's.
+    engine: Option<Arc<Engine>>,
+    id: Id,
+    pub(crate) since: Instant,
+    polled: bool,
+    /// A time limit of this waiter's own. The queue's is kept by the engine's alarm.
+    expiry: Option<Box<Expiry>>,
+}
+
+#[derive(Debug)]
+struct Expiry {
+    at: Instant,
+    reason: Reason,
+    sleep: Option<Pin<Box<Sleep>>>,
+}
+
+/// What a poll found.
+pub(crate) enum Progress {
+    Waiting,
+    /// It is at the front of a lane: try the resource, and call `take_turn` if that is ready.
+    Front,
+    Answered(Result<Permit, Rejection>),
+}
+
+impl Waiter {
+    pub(super) fn new(engine: Arc<Engine>, id: Id, since: Instant, claim: &Claim) -> Self {
+        let mut waiter = Self { engine: Some(engine), id, since, polled: false, expiry: None };
+        if let Some(deadline) = claim.deadline {
+            waiter.expire(deadline, Reason::Deadline);
+        }
+        waiter
+    }
+
+    /// Gives up after `max_wait`, unless something else makes it give up sooner.
+    pub(crate) fn wait_at_most(&mut self, max_wait: Option<Duration>) {
+        if let Some(at) = max_wait.and_then(|max_wait| self.since.checked_add(max_wait)) {
+            self.expire(at, Reason::Timeout);
+        }
+    }
+
+    fn expire(&mut self, at: Instant, reason: Reason) {
+        if self.expiry.as_ref().is_none_or(|sooner| at < sooner.at) {
+            self.expiry = Some(Box::new(Expiry { at, reason, sleep: None }));
+        }
+    }
+
+    /// Waits for a slot.
+    #[inline]
+    pub(crate) fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
+        match self.poll(cx) {
+            Progress::Answered(answer) => Poll::Ready(answer),
+            Progress::Waiting | Progress::Front => Poll::Pending,
+        }
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Progress {
+        let id = self.id;
+        let engine = self.engine.as_ref().expect("polled after completion");
+        // The usual second poll finds its answer, and needs no waker or clock.
+        if self.polled
+            && let Some(entry) = { engine.state.lock().collect(id) }
+        {
+            return Progress::Answered(self.conclude(&entry));
+        }
+        self.polled = true;
+
+        let runtime = engine.needs_alarm().then(RuntimeId::current);
+        let mut waker = Some(cx.waker().clone());
+        let mut state = engine.state.lock();
+        // So does the usual first poll: nothing changes but that the waiter can now be woken.
+        let entry = &mut state.waiters[id];
+        let mut is_front = false;
+        if entry.lane == Lane::SLOTS
+            && matches!(entry.standing, Standing::Unpolled | Standing::InLine)
+        {
+            entry.standing = Standing::InLine;
+            std::mem::swap(&mut entry.waker, &mut waker);
+        } else {
+            drop(state);
+            is_front = engine.step(|state, step| state.rejoin(step, id, &mut waker));
+            state = engine.state.lock();
+        }
+        let answered = state.collect(id);
+        let unarmed = runtime.filter(|&runtime| !state.has_alarm(runtime));
+        drop(state);
+
+        if let Some(entry) = answered {
+            return Progress::Answered(self.conclude(&entry));
+        }
+        if let Some(runtime) = unarmed {
+            engine.arm(runtime);
+        }
+        if let Some(expiry) = &mut self.expiry {
+            let at = expiry.at;
+            let sleep = expiry.sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+            if sleep.as_mut().poll(cx).is_ready() {
+                let reason = expiry.reason;
+                return Progress::Answered(self.give_up(reason));
+            }
+        }
+        if is_front { Progress::Front } else { Progress::Waiting }
+    }
+
+    /// Leaves a lane as admitted, unless the queue has dropped this waiter since it was polled.
+    pub(crate) fn take_turn(&mut self) -> Result<Permit, Rejection> {
+        self.leave(|state, step, id| {
+            if !state.admit(step, id) {
+                state.answer(step, id, Err(Reason::Cost));
+            }
+        })
+    }
+
+    /// Leaves the queue as dropped, unless a slot was granted first.
+    pub(crate) fn give_up(&mut self, reason: Reason) -> Result<Permit, Rejection> {
+        self.leave(|state, step, id| state.answer(step, id, Err(reason)))
+    }
+
+    fn leave(
+        &mut self,
+        answer: impl FnOnce(&mut State, &mut Step<'_>, Id),
+    ) -> Result<Permit, Rejection> {
+        let id = self.id;
+        let engine = self.engine.as_ref().expect("polled after completion");
+        let (entry, _own_waker) = engine.step(|state, step| {
+            let own_waker = state.waiters[id].waker.take();
+            if !matches!(state.waiters[id].standing, Standing::Answered(_)) {
+                answer(state, step, id);
+            }
+            (state.collect(id), own_waker)
+        });
+        self.conclude(&entry.expect("the waiter was just answered"))
+    }
+
+    fn conclude(&mut self, entry: &Entry) -> Result<Permit, Rejection> {
+        let engine = self.engine.take().expect("polled after completion");
+        match entry.standing {
+            Standing::Answered(Err(reason)) => Err(engine.rejection(reason)),
+            _ => Ok(Permit::new(engine, &entry.claim, entry.lane)),
+        }
+    }
+}
+
+impl Drop for Waiter {
+    #[inline]
+    fn drop(&mut self) {
+        if self.engine.is_some() {
+            drop(self.give_up(Reason::Cancelled));
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn collect(&mut self, id: Id) -> Option<Entry> {
+        let Standing::Answered(answer) = self.waiters[id].standing else { return None };
+        let entry = self.waiters.remove(id);
+        if answer.is_ok() {
+            self.uncollected -= entry.claim.cost;
+        }
+        Some(entry)
+    }
+
+    /// Puts a polled waiter in line. True if it should try its lane's resource.
+    fn rejoin(&mut self, step: &mut Step<'_>, id: Id, waker: &mut Option<Waker>) -> bool {
+        let (before, lane) = (self.waiters[id].standing, self.waiters[id].lane);
+        match before {
+            Standing::Answered(_) => return false,
+            Standing::SetAside => self.waiters.bring_back(id),
+            _ => {}
+        }
+        self.waiters[id].standing = Standing::InLine;
+        std::mem::swap(&mut self.waiters[id].waker, waker);
+        let is_front = lane != Lane::SLOTS && self.polled_front(step.slots, lane) == Some(id);
+        if is_front {
+            self.waiters[id].standing = Standing::Trying;
+        } else if before == Standing::Trying {
+            self.nudge(step, lane);
+        }
+        is_front
+    }
+}

@@ -1,0 +1,262 @@
+//! Emits to each version of the `metrics` facade that is compiled in, from one piece of code.
+//!
+//! Each thread keeps its own handles. That needs no lock, and follows local recorders.
+
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{Ordering::SeqCst, fence},
+    },
+};
+
+use super::{
+    report::{Gauges, Level, Report},
+    series::Series,
+};
+use crate::Reason;
+
+/// Sets a gauge until what was set is still true afterwards. Whoever sets it last has then set the
+/// latest value, or a later change has its own report still to come.
+#[inline]
+fn converge<T: PartialEq + Copy>(read: impl Fn() -> T, set: impl Fn(T)) {
+    let mut value = read();
+    loop {
+        set(value);
+        fence(SeqCst);
+        if std::mem::replace(&mut value, read()) == value {
+            return;
+        }
+    }
+}
+
+struct Cached<H> {
+    /// Keeps the index ours. For a while it also spares a name that is used once per request from
+    /// being registered once per request.
+    series: Arc<Series>,
+    recorder: usize,
+    epoch: u64,
+    handles: Rc<H>,
+}
+
+/// A thread's handles, by the index of their series.
+struct Cache<H> {
+    entries: Vec<Option<Cached<H>>>,
+    until_sweep: usize,
+}
+
+impl<H> Cache<H> {
+    const SPARE: usize = 64;
+
+    const fn new() -> Self {
+        Self { entries: Vec::new(), until_sweep: Self::SPARE }
+    }
+
+    /// Returns what it displaced, to be dropped when the cache is no longer borrowed.
+    fn insert(&mut self, cached: Cached<H>) -> Vec<Option<Cached<H>>> {
+        let index = cached.series.index;
+        let mut displaced = Vec::new();
+        if self.entries.get(index).is_none_or(Option::is_none) {
+            self.until_sweep -= 1;
+        }
+        // Names come and go. Now and then everything is dropped, and those in use come back.
+        if self.until_sweep == 0 {
+            displaced = std::mem::take(&mut self.entries);
+            let alive =
+                displaced.iter().flatten().filter(|cached| cached.series.has_meters()).count();
+            self.until_sweep = 2 * alive + Self::SPARE;
+        }
+        if self.entries.len() <= index {
+            self.entries.resize_with(index + 1, || None);
+        }
+        displaced.push(self.entries[index].replace(cached));
+        displaced
+    }
+}
+
+macro_rules! facade {
+    ($module:ident, $metrics:ident) => {
+        mod $module {
+            use $metrics::{
+                Counter, Gauge, Histogram, Key, Label, Metadata, NoopRecorder, Recorder,
+                SharedString, Unit, with_recorder,
+            };
+
+            use super::*;
+
+            thread_local! {
+                static CACHE: RefCell<Cache<Handles>> = const { RefCell::new(Cache::new()) };
+            }
+
+            struct Handles {
+                limit: Gauge,
+                in_flight: Gauge,
+                capacity: Gauge,
+                depth: Gauge,
+                admitted: Counter,
+                dropped: [Counter; Reason::DROPS.len()],
+                aborted: Counter,
+                wait: Histogram,
+            }
+
+            /// Compares vtables. That can miss, which only costs time; it cannot mistake a
+            /// recorder that does anything.
+            #[inline(always)]
+            pub(super) fn has_recorder() -> bool {
+                fn vtable<'a>(recorder: &(dyn Recorder + 'a)) -> *const (dyn Recorder + 'a) {
+                    std::ptr::from_ref(recorder).with_addr(0)
+                }
+                with_recorder(|recorder| !std::ptr::eq(vtable(recorder), vtable(&NoopRecorder)))
+            }
+
+            pub(super) fn forget(series: &Series) {
+                let _handles = CACHE
+                    .try_with(|cache| cache.borrow_mut().entries.get_mut(series.index)?.take());
+            }
+
+            #[inline]
+            pub(super) fn emit(series: &Arc<Series>, report: &Report, epoch: u64) {
+                if !has_recorder() {
+                    return;
+                }
+                let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
+                let cached = CACHE.try_with(|cache| {
+                    let cache = cache.borrow();
+                    let cached = cache.entries.get(series.index)?.as_ref()?;
+                    (cached.recorder == recorder && cached.epoch == epoch)
+                        .then(|| cached.handles.clone())
+                });
+                let (handles, gauges) = match cached {
+                    Ok(Some(handles)) => (handles, report.gauges),
+                    _ => (refresh(series, recorder, epoch), Gauges::All),
+                };
+
+                let mut count = report.admitted;
+                if report.admitted > 0 {
+                    handles.admitted.increment(report.admitted);
+                }
+                if report.aborted > 0 {
+                    handles.aborted.increment(report.aborted);
+                }
+                if let Some((reason, dropped)) = report.dropped {
+                    handles.dropped[reason as usize].increment(dropped);
+                    count += dropped;
+                }
+                if let Some(waited) = report.waited {
+                    handles.wait.record_many(waited, count as usize);
+                }
+                if gauges >= Gauges::InFlight {
+                    converge(|| series.level(Level::InFlight), |n| handles.in_flight.set(n as f64));
+                }
+                if gauges >= Gauges::Levels {
+                    converge(|| series.level(Level::Queued), |n| handles.depth.set(n as f64));
+                }
+                if gauges >= Gauges::All {
+                    converge(
+                        || series.settings(),
+                        |(limit, capacity)| {
+                            handles.limit.set(limit as f64);
+                            handles.capacity.set(capacity as f64);
+                        },
+                    );
+                }
+            }
+
+            #[cold]
+            fn refresh(series: &Arc<Series>, recorder: usize, epoch: u64) -> Rc<Handles> {
+                let handles = Rc::new(with_recorder(|recorder| register(recorder, &series.name)));
+                let cached =
+                    Cached { series: series.clone(), recorder, epoch, handles: handles.clone() };
+                let _displaced = CACHE.try_with(|cache| cache.borrow_mut().insert(cached));
+                handles
+            }
+
+            fn register(recorder: &dyn Recorder, name: &Arc<str>) -> Handles {
+                static ORIGIN: Metadata<'static> =
+                    Metadata::new("tower_bounded", $metrics::Level::INFO, None);
+                let key = |series: &'static str, reason: Option<Reason>| {
+                    let name = Label::new("name", SharedString::from_shared(name.clone()));
+                    let reason =
+                        reason.map(|reason| Label::from_static_parts("reason", reason.as_str()));
+                    Key::from_parts(series, [name].into_iter().chain(reason).collect::<Vec<_>>())
+                };
+                let gauge = |series: &'static str, help: &'static str| {
+                    recorder.describe_gauge(series.into(), Some(Unit::Count), help.into());
+                    recorder.register_gauge(&key(series, None), &ORIGIN)
+                };
+                let counter = |series: &'static str, reason, help: &'static str| {
+                    recorder.describe_counter(series.into(), Some(Unit::Count), help.into());
+                    let counter = recorder.register_counter(&key(series, reason), &ORIGIN);
+                    // Shows a zero on exporters that wait for a first value, and staves off expiry.
+                    counter.increment(0);
+                    counter
+                };
+                let wait = "bounded_queue_wait_seconds";
+                let help = "Time spent in the queue, by those that waited, however the wait ended.";
+                recorder.describe_histogram(wait.into(), Some(Unit::Seconds), help.into());
+                Handles {
+                    limit: gauge("bounded_limit", "Slots that may be held at once."),
+                    in_flight: gauge("bounded_in_flight", "Slots that are held."),
+                    capacity: gauge("bounded_queue_capacity", "Places in the queue."),
+                    depth: gauge("bounded_queue_depth", "Work that is waiting."),
+                    admitted: counter(
+                        "bounded_admitted_total",
+                        None,
+                        "Work that was given a slot.",
+                    ),
+                    dropped: Reason::DROPS.map(|reason| {
+                        counter(
+                            "bounded_dropped_total",
+                            Some(reason),
+                            "Work that never got a slot, by reason.",
+                        )
+                    }),
+                    aborted: counter(
+                        "bounded_aborted_total",
+                        None,
+                        "Admitted work that was stopped.",
+                    ),
+                    wait: recorder.register_histogram(&key(wait, None), &ORIGIN),
+                }
+            }
+        }
+    };
+}
+
+#[cfg(feature = "metrics-024")]
+facade!(v024, metrics_024);
+#[cfg(feature = "metrics-025")]
+facade!(v025, metrics);
+
+/// Runs one statement for each facade that is compiled in.
+macro_rules! each {
+    ($facade:ident => $statement:expr) => {
+        #[cfg(feature = "metrics-024")]
+        {
+            use v024 as $facade;
+            $statement;
+        }
+        #[cfg(feature = "metrics-025")]
+        {
+            use v025 as $facade;
+            $statement;
+        }
+    };
+}
+
+pub(super) fn has_recorder() -> bool {
+    let mut any = false;
+    each!(facade => any |= facade::has_recorder());
+    any
+}
+
+pub(super) fn emit(series: &Arc<Series>, report: &Report) {
+    let epoch = series.epoch(report.when);
+    each!(facade => facade::emit(series, report, epoch));
+}
+
+/// Drops this thread's handles for a series.
+pub(super) fn forget(series: &Series) {
+    each!(facade => facade::forget(series));
+}

@@ -1,0 +1,87 @@
+//! One limiter's contribution to the series of its name.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use super::{Level, Report, facade, series::Series};
+
+/// Moving a level only touches our own atomics, so it may be done under a lock. Reporting runs the
+/// user's recorder, so it may not.
+#[derive(Debug)]
+pub(crate) struct Meter {
+    series: Arc<Series>,
+    limit: AtomicUsize,
+    capacity: usize,
+}
+
+impl Meter {
+    /// For something long-lived, whose series should show before any traffic does.
+    pub(crate) fn new(name: &Arc<str>, limit: usize, capacity: usize) -> Self {
+        let series = Series::named(name);
+        // A test may have put a new local recorder at the address of its last one.
+        facade::forget(&series);
+        Self::join(series, limit, capacity)
+    }
+
+    /// Contributes nothing itself, but is cheap to make batch meters from.
+    pub(crate) fn named(name: &Arc<str>) -> Self {
+        Self { series: Series::named(name), limit: AtomicUsize::new(0), capacity: 0 }
+    }
+
+    pub(crate) fn for_batch(&self, limit: usize) -> Self {
+        Self::join(self.series.clone(), limit, 0)
+    }
+
+    fn join(series: Arc<Series>, limit: usize, capacity: usize) -> Self {
+        series.change_settings((0, 0), (limit, capacity));
+        let meter = Self { series, limit: AtomicUsize::new(limit), capacity };
+        meter.report(Report::SETTINGS);
+        meter
+    }
+
+    /// Whether anyone is listening, for those who would read a clock only to report it.
+    #[inline]
+    pub(crate) fn is_recorded(&self) -> bool {
+        facade::has_recorder()
+    }
+
+    #[inline]
+    pub(crate) fn raise(&self, level: Level, by: usize) {
+        self.shift(level, 0, by);
+    }
+
+    #[inline]
+    pub(crate) fn lower(&self, level: Level, by: usize) {
+        self.shift(level, by, 0);
+    }
+
+    #[inline]
+    pub(crate) fn shift(&self, level: Level, from: usize, to: usize) {
+        if from != to {
+            self.series.add(level, (to as u64).wrapping_sub(from as u64));
+        }
+    }
+
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.series.change_settings((self.limit.swap(limit, Relaxed), 0), (limit, 0));
+    }
+
+    #[inline]
+    pub(crate) fn report(&self, report: Report) {
+        if facade::has_recorder() {
+            facade::emit(&self.series, &report);
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        let settings = (*self.limit.get_mut(), self.capacity);
+        if settings != (0, 0) {
+            self.series.change_settings(settings, (0, 0));
+            self.report(Report::SETTINGS);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The meter when metrics are compiled out.
+
+use std::sync::Arc;
+
+use super::{Level, Report};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Meter;
+
+impl Meter {
+    pub(crate) fn new(_name: &Arc<str>, _limit: usize, _capacity: usize) -> Self {
+        Self
+    }
+
+    pub(crate) fn named(_name: &Arc<str>) -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(crate) fn for_batch(&self, _limit: usize) -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(crate) fn is_recorded(&self) -> bool {
+        false
+    }
+
+    #[inline]
+    pub(crate) fn raise(&self, _level: Level, _by: usize) {}
+
+    #[inline]
+    pub(crate) fn lower(&self, _level: Level, _by: usize) {}
+
+    #[inline]
+    pub(crate) fn shift(&self, _level: Level, _from: usize, _to: usize) {}
+
+    #[inline]
+    pub(crate) fn set_limit(&self, _limit: usize) {}
+
+    #[inline]
+    pub(crate) fn report(&self, _report: Report) {}
+}

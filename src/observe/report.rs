@@ -1,0 +1,88 @@
+//! What happened, as told to a meter.
+#![cfg_attr(not(any(feature = "metrics-024", feature = "metrics-025")), allow(dead_code))]
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Reason;
+
+/// A gauge that moves with traffic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Level {
+    InFlight,
+    Queued,
+}
+
+/// Counts to add, and gauges to bring up to date.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    pub(super) admitted: u64,
+    pub(super) aborted: u64,
+    pub(super) dropped: Option<(Reason, u64)>,
+    /// How long each of the admitted or dropped had waited.
+    pub(super) waited: Option<Duration>,
+    pub(super) gauges: Gauges,
+    pub(super) when: When,
+}
+
+/// Which gauges may have moved. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gauges {
+    None,
+    InFlight,
+    Levels,
+    All,
+}
+
+/// The time tells a meter when to register its handles afresh.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum When {
+    Known(Instant),
+    Now,
+    /// Not worth a clock read: the admission before it had one.
+    Unimportant,
+}
+
+impl Report {
+    const NOTHING: Self = Self {
+        admitted: 0,
+        aborted: 0,
+        dropped: None,
+        waited: None,
+        gauges: Gauges::None,
+        when: When::Now,
+    };
+    pub(crate) const RELEASED: Self =
+        Self { gauges: Gauges::InFlight, when: When::Unimportant, ..Self::NOTHING };
+    pub(crate) const LEVELS: Self = Self { gauges: Gauges::Levels, ..Self::NOTHING };
+    pub(crate) const SETTINGS: Self = Self { gauges: Gauges::All, ..Self::NOTHING };
+
+    pub(crate) const fn admitted(admitted: u64) -> Self {
+        Self { admitted, gauges: Gauges::InFlight, ..Self::NOTHING }
+    }
+
+    pub(crate) const fn dropped(reason: Reason, count: u64) -> Self {
+        Self { dropped: Some((reason, count)), ..Self::NOTHING }
+    }
+
+    pub(crate) const fn aborted(aborted: u64) -> Self {
+        Self { aborted, ..Self::NOTHING }
+    }
+
+    pub(crate) const fn waited(self, waited: Duration) -> Self {
+        Self { waited: Some(waited), ..self }
+    }
+
+    pub(crate) const fn with_levels(self) -> Self {
+        Self { gauges: Gauges::Levels, ..self }
+    }
+
+    pub(crate) const fn without_levels(self) -> Self {
+        Self { gauges: Gauges::None, ..self }
+    }
+
+    pub(crate) const fn at(self, now: Instant) -> Self {
+        Self { when: When::Known(now), ..self }
+    }
+}

@@ -1,0 +1,51 @@
+//! A limiter's numbers, for code to read.
+
+use std::fmt;
+
+use crate::Reason;
+
+/// A limiter's levels and counters at one moment.
+///
+/// At rest, every arrival is counted once: in `admitted`, `dropped` or `queued`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many slots there are.
+    pub limit: usize,
+    /// Slots that are held. It can exceed a limit that has just been lowered.
+    pub in_flight: usize,
+    /// The part of `in_flight` that was granted to futures which have not been polled since. If it
+    /// stays above zero, someone is keeping a future that they have stopped polling.
+    pub uncollected: usize,
+    /// How many are waiting.
+    pub queued: usize,
+    /// How many have been given a slot.
+    pub admitted: u64,
+    /// How many were refused, or left, before they had a slot.
+    pub dropped: u64,
+    /// How many were stopped after they had one.
+    pub aborted: u64,
+    pub(crate) drops: [u64; Reason::DROPS.len()],
+}
+
+impl Stats {
+    /// The part of `dropped` that had this reason.
+    pub fn dropped_for(&self, reason: Reason) -> u64 {
+        self.drops.get(reason as usize).copied().unwrap_or(0)
+    }
+}
+
+impl fmt::Debug for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let drops: Vec<_> = Reason::DROPS.iter().zip(self.drops).filter(|(_, n)| *n > 0).collect();
+        f.debug_struct("Stats")
+            .field("limit", &self.limit)
+            .field("in_flight", &self.in_flight)
+            .field("uncollected", &self.uncollected)
+            .field("queued", &self.queued)
+            .field("admitted", &self.admitted)
+            .field("dropped", &drops)
+            .field("aborted", &self.aborted)
+            .finish()
+    }
+}

@@ -1,0 +1,156 @@
+//! The two errors: work that was refused, and a setting that cannot work.
+
+use std::{error::Error, fmt, sync::Arc};
+
+/// Why work was refused or given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// Every slot was taken and there was no room to wait.
+    Full,
+    /// It lost its place in the queue to other work.
+    Evicted,
+    /// It waited as long as the queue allows.
+    Timeout,
+    /// Its own deadline passed, or could not be met.
+    Deadline,
+    /// The limiter was closed, or the service behind it has failed.
+    Closed,
+    /// The caller left while it waited, or its batch ended before it started.
+    Cancelled,
+    /// Its upload did not fit in the bytes that may be held for waiting requests.
+    UploadBudget,
+    /// Its key already had as many slots as one key may.
+    KeyLimit,
+    /// It cost more slots than the limit has.
+    Cost,
+    /// Its client stopped reading or sending, and the slot was taken back. It had been admitted,
+    /// so it counts as aborted and not as dropped.
+    Stalled,
+}
+
+impl Reason {
+    /// The reasons that count as drops, in the order of their discriminants.
+    pub(crate) const DROPS: [Self; 9] = [
+        Self::Full,
+        Self::Evicted,
+        Self::Timeout,
+        Self::Deadline,
+        Self::Closed,
+        Self::Cancelled,
+        Self::UploadBudget,
+        Self::KeyLimit,
+        Self::Cost,
+    ];
+
+    /// The value of the `reason` label in metrics, such as `"full"`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Evicted => "evicted",
+            Self::Timeout => "timeout",
+            Self::Deadline => "deadline",
+            Self::Closed => "closed",
+            Self::Cancelled => "cancelled",
+            Self::UploadBudget => "upload_budget",
+            Self::KeyLimit => "key_limit",
+            Self::Cost => "cost",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full => "every slot is taken and there is no room to wait",
+            Self::Evicted => "other work took its place in the queue",
+            Self::Timeout => "it waited too long",
+            Self::Deadline => "its deadline cannot be met",
+            Self::Closed => "it is closed",
+            Self::Cancelled => "it was cancelled before it started",
+            Self::UploadBudget => "too many bytes are held for waiting uploads",
+            Self::KeyLimit => "its key has reached its own limit",
+            Self::Cost => "it costs more slots than the limit has",
+            Self::Stalled => "the client stalled while others needed its slot",
+        })
+    }
+}
+
+/// A refusal: which limiter refused, and why.
+///
+/// The plain layers return it inside a `BoxError`; downcast to tell it from the service's own
+/// errors. In an axum or tonic handler, `?` turns it into the right response.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    name: Arc<str>,
+    reason: Reason,
+}
+
+impl Rejection {
+    pub(crate) fn new(name: &Arc<str>, reason: Reason) -> Self {
+        Self { name: name.clone(), reason }
+    }
+
+    /// The name of the limiter or layer that refused.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Why it refused.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "limiter {:?} refused the request: {}", self.name, self.reason)
+    }
+}
+
+impl Error for Rejection {}
+
+/// A setting that cannot work. The message names the value and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    name: Arc<str>,
+    problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Problem {
+    ZeroLimit,
+    ZeroBatchLimit,
+}
+
+impl ConfigError {
+    pub(crate) fn new(name: &Arc<str>, problem: Problem) -> Self {
+        Self { name: name.clone(), problem }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "limiter {:?}: ", self.name)?;
+        match self.problem {
+            Problem::ZeroLimit => f.write_str(
+                "a limit of 0 would never admit anything; use 1 or more, or `close()` to stop it",
+            ),
+            Problem::ZeroBatchLimit => {
+                f.write_str("a limit of 0 would never start anything; use 1 or more")
+            }
+        }
+    }
+}
+
+impl Error for ConfigError {}
+
+/// Turns a `try_new` into a `new` that panics at its caller.
+#[track_caller]
+pub(crate) fn or_panic<T>(built: Result<T, ConfigError>) -> T {
+    match built {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
