@@ -33,7 +33,7 @@ use crate::{
 /// let store = ServiceBuilder::new()
 ///     .layer(QueueLayer::new("writes", Queue::fifo(100).drop_oldest()))
 ///     .layer(CeilingLayer::new(&Limiter::new("db", 8, WhenFull::Wait)))
-///     .service(service_fn(|row: &str| async move { Ok::<_, BoxError>(row.len()) }));
+///     .service(service_fn(|row: &'static str| async move { Ok::<_, BoxError>(row.len()) }));
 /// assert_eq!(store.oneshot("row").await?, 3);
 /// # Ok(()) }
 /// ```

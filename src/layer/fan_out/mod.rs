@@ -39,7 +39,7 @@ use crate::{
 /// use tower_bounded::FanOutLayer;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), std::num::ParseIntError> {
-/// let parse = service_fn(|text: &str| async move { text.parse::<u32>() });
+/// let parse = service_fn(|text: &'static str| async move { text.parse::<u32>() });
 /// let numbers = FanOutLayer::new("parse", 8).layer(parse).oneshot(["1", "2", "3"]).await?;
 /// assert_eq!(numbers, [1, 2, 3]);
 /// # Ok(()) }
@@ -113,7 +113,7 @@ impl<M> FanOutLayer<M> {
     /// ```
     /// # use {tower::{Layer, ServiceExt, service_fn}, tower_bounded::FanOutLayer};
     /// # #[tokio::main] async fn main() {
-    /// let parse = service_fn(|text: &str| async move { text.parse::<u32>() });
+    /// let parse = service_fn(|text: &'static str| async move { text.parse::<u32>() });
     /// let Ok(all) = FanOutLayer::new("parse", 8).collecting().layer(parse).oneshot(["1", "x", "3"]).await;
     /// assert_eq!(all.values, [(0, 1), (2, 3)]);
     /// assert_eq!(all.errors[0].0, 1);
@@ -129,7 +129,7 @@ impl<M> FanOutLayer<M> {
     /// ```
     /// # use {tower::{BoxError, ServiceExt, service_fn}, tower_bounded::FanOutLayer};
     /// # #[tokio::main] async fn main() -> Result<(), BoxError> {
-    /// let shard = |id| service_fn(move |word: &str| async move { Ok::<_, BoxError>(format!("{word}{id}")) });
+    /// let shard = |id| service_fn(move |word: &'static str| async move { Ok::<_, BoxError>(format!("{word}{id}")) });
     /// let search = FanOutLayer::new("shards", 8).broadcast((0..3).map(shard));
     /// assert_eq!(search.oneshot("hit").await?, ["hit0", "hit1", "hit2"]);
     /// # Ok(()) }
