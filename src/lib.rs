@@ -38,6 +38,8 @@
 pub mod http;
 pub mod layer;
 mod limiter;
+#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "metrics"))]
+mod manual;
 mod observe;
 mod rejection;
 mod sync;
