@@ -7,5 +7,4 @@ macro_rules! pages {
     };
 }
 
-pages! {
-}
+pages! {}

@@ -1,1 +1,24 @@
-fn main() {}
+//! Times tower-bounded beside its peers, interleaved, and prints the ratios.
+//!
+//! ```text
+//! cargo run --release -p benches              every case
+//! cargo run --release -p benches -- fan-out   those whose name contains this
+//! ```
+
+mod calls;
+mod fan_out;
+mod harness;
+mod server;
+mod work;
+
+fn main() {
+    let mut table = harness::Table::new(std::env::args().nth(1).unwrap_or_default());
+    // A recorder cannot be uninstalled, and pausing the clock once slows it for good.
+    calls::without_a_recorder(&mut table);
+    fan_out::without_a_recorder(&mut table);
+    harness::install_recorder();
+    calls::with_a_recorder(&mut table);
+    fan_out::with_a_recorder(&mut table);
+    server::under_wrk(&mut table);
+    fan_out::with_stragglers(&mut table);
+}

@@ -1,1 +1,225 @@
-//! Models of the races.
+//! loom models of the real engine: each pair of things that can race, in each interleaving.
+
+use std::{
+    pin::{Pin, pin},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker},
+    time::Duration,
+};
+
+use super::{Acquire, Claim, Limiter, Permit, Queue, drain::Drain};
+use crate::Rejection;
+
+const MAX_WAIT: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// One arrival, polled by hand.
+struct Caller {
+    acquire: Acquire,
+    woken: Arc<Woken>,
+    answer: Option<Result<Permit, Rejection>>,
+}
+
+impl Caller {
+    fn arrive(limiter: &Limiter, claim: Claim) -> Self {
+        let acquire = Acquire::new(limiter.engine.clone(), claim);
+        Self { acquire, woken: Arc::default(), answer: None }.polled()
+    }
+
+    /// With a new waker each time, so that waking a stale one does not count.
+    fn polled(mut self) -> Self {
+        if self.answer.is_none() {
+            self.woken = Arc::default();
+            let waker = Waker::from(self.woken.clone());
+            if let Poll::Ready(answer) =
+                Pin::new(&mut self.acquire).poll(&mut Context::from_waker(&waker))
+            {
+                self.answer = Some(answer);
+            }
+        }
+        self
+    }
+
+    fn collected(self) -> Self {
+        let is_due = self.answer.is_some() || self.woken.0.load(SeqCst);
+        let caller = self.polled();
+        assert!(is_due || caller.answer.is_none(), "answered, but never woken");
+        caller
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Act {
+    Release,
+    Arrive(Claim),
+    TryAcquire,
+    /// These two act on the first waiter.
+    Cancel,
+    Repoll,
+    Expire,
+    Resize(usize),
+    Close,
+    Drain,
+}
+
+/// What a thread still holds when it ends.
+#[derive(Default)]
+struct Left {
+    caller: Option<Caller>,
+    permit: Option<Permit>,
+    saw_idle: bool,
+}
+
+impl Act {
+    fn perform(self, limiter: &Limiter, mut own: Left) -> Left {
+        match self {
+            Self::Release | Self::Cancel => return Left::default(),
+            Self::Arrive(claim) => own.caller = Some(Caller::arrive(limiter, claim)),
+            Self::TryAcquire => own.permit = limiter.try_acquire().ok(),
+            Self::Repoll => own.caller = own.caller.map(Caller::polled),
+            Self::Expire => limiter.engine.step(|_, step| step.now += MAX_WAIT),
+            Self::Resize(limit) => limiter.set_limit(limit).unwrap(),
+            Self::Close => limiter.close(),
+            Self::Drain => {
+                let drain = Drain::begin(limiter.engine.clone());
+                let idle = pin!(drain.idle()).poll(&mut Context::from_waker(Waker::noop()));
+                own.saw_idle = idle.is_ready();
+            }
+        }
+        own
+    }
+}
+
+/// Races `acts` on a limiter with `held` of `limit` slots taken and `waiting` in its queue.
+fn race(queue: Queue, limit: usize, held: usize, waiting: usize, acts: &[Act]) {
+    let acts = acts.to_vec();
+    let mut model = loom::model::Builder::new();
+    // `LOOM_MAX_PREEMPTIONS` deepens the search.
+    model.preemption_bound.get_or_insert(if acts.len() > 2 { 2 } else { 3 });
+    model.check(move || {
+        let limiter = Limiter::new("model", limit, queue.max_wait(MAX_WAIT));
+        let mut permits: Vec<_> = (0..held).map(|_| limiter.try_acquire().unwrap()).collect();
+        let mut callers: Vec<_> =
+            (0..waiting).map(|_| Caller::arrive(&limiter, Claim::new())).collect();
+        let mut threads = Vec::new();
+        for &act in &acts {
+            let takes_a_waiter = matches!(act, Act::Cancel | Act::Repoll) && !callers.is_empty();
+            let own = Left {
+                caller: takes_a_waiter.then(|| callers.remove(0)),
+                permit: if act == Act::Release { permits.pop() } else { None },
+                saw_idle: false,
+            };
+            let limiter = limiter.clone();
+            threads.push(loom::thread::spawn(move || act.perform(&limiter, own)));
+        }
+        let mut saw_idle = false;
+        for left in threads.into_iter().map(|thread| thread.join().unwrap()) {
+            callers.extend(left.caller);
+            permits.extend(left.permit);
+            saw_idle |= left.saw_idle;
+        }
+        let callers: Vec<_> = callers.into_iter().map(Caller::collected).collect();
+
+        let stats = limiter.stats();
+        let context = format!("{acts:?} left {stats:?}");
+        let admitted = callers.iter().filter(|caller| matches!(caller.answer, Some(Ok(_))));
+        let holders = permits.len() + admitted.count();
+        let queued = callers.iter().filter(|caller| caller.answer.is_none()).count();
+        let newcomers = acts.iter().filter(|act| matches!(act, Act::Arrive(_) | Act::TryAcquire));
+        let arrivals = held + waiting + newcomers.count();
+        let dearest = acts.iter().fold(1, |dearest, act| match act {
+            Act::Arrive(claim) => claim.cost.max(dearest),
+            _ => dearest,
+        });
+        let highest = acts.iter().fold(limit, |highest, act| match act {
+            Act::Resize(limit) => highest.max(*limit),
+            _ => highest,
+        });
+        assert!(holders <= stats.in_flight && stats.in_flight <= highest, "ceiling: {context}");
+        assert!(dearest > 1 || stats.in_flight == holders, "a slot is lost: {context}");
+        assert!(queued == 0 || stats.in_flight + dearest > stats.limit, "idle slot: {context}");
+        assert_eq!((stats.queued, stats.uncollected), (queued, 0), "{context}");
+        assert_eq!(stats.admitted + stats.dropped + queued as u64, arrivals as u64, "{context}");
+        assert!(!acts.contains(&Act::Close) || queued == 0, "waits after closing: {context}");
+        assert!(!saw_idle || holders == 0, "admitted after a drain ended: {context}");
+
+        drop((callers, permits));
+        assert_eq!(limiter.stats().in_flight, 0, "{context}");
+        let is_open = !acts.contains(&Act::Close) && !acts.contains(&Act::Drain);
+        let refilled: Vec<_> = (0..=highest).filter_map(|_| limiter.try_acquire().ok()).collect();
+        assert_eq!(refilled.len(), if is_open { stats.limit } else { 0 }, "{context}");
+    });
+}
+
+const ARRIVE: Act = Act::Arrive(Claim::new());
+
+fn each_pair(acts: &[Act], mut check: impl FnMut(&[Act])) {
+    for (at, &first) in acts.iter().enumerate() {
+        for &second in &acts[at..] {
+            check(&[first, second]);
+        }
+    }
+}
+
+#[test]
+fn the_last_free_slot_goes_to_one_taker() {
+    use Act::*;
+    let acts = [ARRIVE, TryAcquire, Release, Resize(1), Close, Drain];
+    each_pair(&acts, |pair| race(Queue::fifo(1), 2, 1, 0, pair));
+    each_pair(&acts, |pair| race(Queue::fifo(1), 1, 0, 0, pair));
+}
+
+#[test]
+fn a_release_never_misses_a_newcomer() {
+    use Act::*;
+    for third in [ARRIVE, TryAcquire, Expire, Resize(2), Close, Drain] {
+        race(Queue::fifo(2), 1, 1, 0, &[Release, ARRIVE, third]);
+    }
+    race(Queue::fifo(2), 1, 1, 0, &[Release, ARRIVE]);
+    race(Queue::fifo(2), 2, 2, 0, &[Release, Release, ARRIVE]);
+}
+
+#[test]
+fn any_two_acts_on_a_full_queue_lose_nothing() {
+    use Act::*;
+    let acts = [Release, ARRIVE, Cancel, Repoll, Expire, Resize(1), Resize(3), Close, Drain];
+    for queue in [Queue::fifo(2), Queue::lifo(2)] {
+        each_pair(&acts, |pair| race(queue, 2, 2, 2, pair));
+    }
+}
+
+#[test]
+fn a_grant_races_a_cancel_or_a_timeout_while_the_limiter_changes() {
+    use Act::*;
+    for rival in [Cancel, Expire] {
+        for change in [Resize(1), Resize(3), Close] {
+            race(Queue::fifo(2), 2, 2, 2, &[Release, rival, change]);
+        }
+    }
+}
+
+#[test]
+fn costs_keys_priorities_and_deadlines_race_the_lock_free_path() {
+    use Act::*;
+    let deadline = tokio::time::Instant::now() - Duration::from_secs(1);
+    let plain = Claim::new();
+    for claim in [plain.cost(2), plain.key(1), plain.priority(1), plain.deadline(deadline)] {
+        for rival in [ARRIVE, TryAcquire, Release, Resize(1), Close, Arrive(claim)] {
+            for held in 0..=2 {
+                race(Queue::fifo(1), 2, held, 0, &[Arrive(claim), rival]);
+            }
+            race(Queue::fifo(1), 2, 2, 1, &[Arrive(claim), rival]);
+        }
+    }
+}

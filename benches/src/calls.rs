@@ -1,0 +1,271 @@
+//! One call through a ceiling or a queue.
+
+use std::{
+    convert::Infallible,
+    fmt::Debug,
+    hint::black_box,
+    sync::Arc,
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use axum::{body::Body, error_handling::HandleErrorLayer};
+use http::{Request, Response, StatusCode};
+use tokio::{sync::Semaphore, task::JoinSet};
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+use tower_resilience_bulkhead::BulkheadLayer;
+
+use crate::{
+    harness::{Case, Contender, Table, timed},
+    work::Echo,
+};
+
+const MAX_WAIT: Duration = Duration::from_secs(5);
+const PLACES: usize = 256;
+
+/// What every contender is.
+pub trait Subject<Req>: Service<Req, Future: Send, Error: Debug> + Clone + Send + 'static {}
+impl<S: Service<Req, Future: Send, Error: Debug> + Clone + Send + 'static, Req> Subject<Req> for S {}
+
+/// A request that costs next to nothing to make.
+pub trait Blank: Default + Send + 'static {}
+impl<T: Default + Send + 'static> Blank for T {}
+
+pub fn reused<S: Subject<Req>, Req: Blank>(make: impl FnOnce() -> S) -> Contender {
+    timed(1, make, async |service, calls| {
+        for _ in 0..calls {
+            black_box(service.ready().await.unwrap().call(Req::default()).await.unwrap());
+        }
+        calls
+    })
+}
+
+/// Each caller is a task that clones the service for each call, as a server does.
+pub fn cloned<S: Subject<Req>, Req: Blank>(
+    threads: usize,
+    callers: u64,
+    make: impl FnOnce() -> S,
+) -> Contender {
+    timed(threads, make, async move |service, calls| {
+        let each = calls.div_ceil(callers).max(16);
+        let caller = |service: S| async move {
+            for _ in 0..each {
+                black_box(service.clone().oneshot(Req::default()).await.unwrap());
+            }
+        };
+        (0..callers).map(|_| caller(service.clone())).collect::<JoinSet<()>>().join_all().await;
+        each * callers
+    })
+}
+
+fn queueing(name: &str, limit: usize) -> Limiter {
+    Limiter::new(name, limit, Queue::fifo(PLACES).max_wait(MAX_WAIT))
+}
+
+fn shedding() -> impl Subject<u64> {
+    ServiceBuilder::new().load_shed().concurrency_limit(64).service(Echo::<0>)
+}
+
+fn buffering() -> impl Subject<u64> {
+    ServiceBuilder::new().load_shed().buffer(PLACES).concurrency_limit(64).service(Echo::<0>)
+}
+
+fn timing_out() -> impl Subject<u64> {
+    ServiceBuilder::new().timeout(MAX_WAIT).buffer(PLACES).concurrency_limit(8).service(Echo::<1>)
+}
+
+fn queue_over_ceiling<S: Subject<u64, Error = Infallible>>(
+    limit: usize,
+    service: S,
+) -> impl Subject<u64> {
+    ServiceBuilder::new()
+        .layer(QueueLayer::new("queue", Queue::fifo(PLACES).max_wait(MAX_WAIT)))
+        .layer(CeilingLayer::new(&Limiter::new("ceiling", limit, WhenFull::Wait)))
+        .service(service)
+}
+
+const SHEDDING: &str = "tower `LoadShed` + `ConcurrencyLimit`";
+const BUFFERING: &str = "tower `LoadShed` + `Buffer` + `ConcurrencyLimit`";
+const TIMING_OUT: &str = "tower `Timeout` + `Buffer` + `ConcurrencyLimit`";
+
+pub fn without_a_recorder(table: &mut Table) {
+    let limiter = |when_full| bare::Limiter::new("bare", 64, when_full);
+    let ceiling = |when_full| move || bare::CeilingLayer::new(&limiter(when_full)).layer(Echo::<0>);
+    let ours = ceiling(bare::WhenFull::Reject);
+    let case = |name, target| Case { name, peer: SHEDDING, target };
+    table.compare(
+        case("Free slot, reused, metrics compiled out", Some(2.0)),
+        reused(ours),
+        reused(shedding),
+    );
+    for (name, threads) in [
+        ("Free slot, cloned, metrics compiled out", 1),
+        ("Free slot, cloned, two threads, metrics compiled out", 2),
+    ] {
+        let callers = threads as u64;
+        table.compare(
+            case(name, Some(1.5)),
+            cloned(threads, callers, ours),
+            cloned(threads, callers, shedding),
+        );
+    }
+    table.compare(
+        case("Free slot, reused, no recorder", None),
+        reused(|| CeilingLayer::new(&Limiter::new("quiet", 64, WhenFull::Reject)).layer(Echo::<0>)),
+        reused(shedding),
+    );
+    table.compare(
+        Case {
+            name: "Free slot, waiting ceiling, metrics compiled out",
+            peer: "tower `ConcurrencyLimit`",
+            target: None,
+        },
+        cloned(1, 1, ceiling(bare::WhenFull::Wait)),
+        cloned(1, 1, || ServiceBuilder::new().concurrency_limit(64).service(Echo::<0>)),
+    );
+    table.compare(
+        Case {
+            name: "Free slot, `acquire`, metrics compiled out",
+            peer: "tokio `Semaphore::acquire_owned`",
+            target: None,
+        },
+        timed(
+            1,
+            || limiter(bare::WhenFull::Wait),
+            async |limiter, calls| {
+                for _ in 0..calls {
+                    drop(black_box(limiter.acquire().await.unwrap()));
+                }
+                calls
+            },
+        ),
+        timed(
+            1,
+            || Arc::new(Semaphore::new(64)),
+            async |semaphore, calls| {
+                for _ in 0..calls {
+                    drop(black_box(semaphore.clone().acquire_owned().await.unwrap()));
+                }
+                calls
+            },
+        ),
+    );
+    for (name, threads, target) in [
+        ("256 callers on 8 slots, metrics compiled out", 1, Some(2.0)),
+        ("256 callers on 8 slots, two threads, metrics compiled out", 2, None),
+    ] {
+        let limiter = bare::Limiter::new("bare", 8, bare::Queue::fifo(PLACES).max_wait(MAX_WAIT));
+        table.compare(
+            Case { name, peer: TIMING_OUT, target },
+            cloned(threads, 256, || bare::CeilingLayer::new(&limiter).layer(Echo::<1>)),
+            cloned(threads, 256, timing_out),
+        );
+    }
+    let case = Case {
+        name: "Cancelling one of 1,000,000 waiters",
+        peer: "ours, with 10 waiters",
+        target: None,
+    };
+    if table.wants(&case) {
+        table.compare(case, cancelling(1_000_000), cancelling(10));
+    }
+}
+
+/// Cancels the waiter in the middle of the queue, and adds one to take its place.
+fn cancelling(waiters: usize) -> Contender {
+    let limiter = bare::Limiter::new("bare", 1, bare::WhenFull::Wait);
+    let permit = limiter.try_acquire();
+    let join = move || {
+        let mut waiter = Box::pin(limiter.acquire());
+        assert!(waiter.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        waiter
+    };
+    let mut older: std::collections::VecDeque<_> = (0..waiters).map(|_| join()).collect();
+    let newer = older.split_off(waiters / 2);
+    timed(
+        1,
+        || (newer, older, permit),
+        async move |(newer, ..), cancels| {
+            for _ in 0..cancels {
+                newer.pop_front();
+                newer.push_back(join());
+            }
+            cancels
+        },
+    )
+}
+
+pub fn with_a_recorder(table: &mut Table) {
+    let name = "Queue configured, free slot, recorder on";
+    let ours = || CeilingLayer::new(&queueing("free", 64)).layer(Echo::<0>);
+    table.compare(
+        Case { name, peer: BUFFERING, target: Some(6.0) },
+        cloned(1, 1, ours),
+        cloned(1, 1, buffering),
+    );
+    let bulkhead = BulkheadLayer::builder()
+        .max_concurrent_calls(64)
+        .max_wait_duration(MAX_WAIT)
+        .build()
+        .unwrap();
+    table.compare(
+        Case { name, peer: "tower-resilience's bulkhead, its metrics off", target: Some(2.0) },
+        cloned(1, 1, ours),
+        cloned(1, 1, || bulkhead.layer(Echo::<0>)),
+    );
+    table.compare(
+        Case { name: "256 callers on 8 slots, recorder on", peer: TIMING_OUT, target: None },
+        cloned(1, 256, || CeilingLayer::new(&queueing("busy", 8)).layer(Echo::<1>)),
+        cloned(1, 256, timing_out),
+    );
+    table.compare(
+        Case {
+            name: "`QueueLayer` over a ceiling, free slot, recorder on",
+            peer: BUFFERING,
+            target: None,
+        },
+        cloned(1, 1, || queue_over_ceiling(64, Echo::<0>)),
+        cloned(1, 1, buffering),
+    );
+    table.compare(
+        Case {
+            name: "`QueueLayer` over a ceiling, 256 callers on 8 slots, recorder on",
+            peer: TIMING_OUT,
+            target: None,
+        },
+        cloned(1, 256, || queue_over_ceiling(8, Echo::<1>)),
+        cloned(1, 256, timing_out),
+    );
+    over_http(table);
+}
+
+/// The peer frees its slot at the headers, and watches for no stalls.
+fn over_http(table: &mut Table) {
+    let hello = service_fn(|_: Request<Body>| async {
+        Ok::<_, Infallible>(Response::new(Body::from("hello")))
+    });
+    let theirs = || {
+        ServiceBuilder::new()
+            .layer(HandleErrorLayer::new(|_: BoxError| async { StatusCode::SERVICE_UNAVAILABLE }))
+            .load_shed()
+            .buffer(PLACES)
+            .concurrency_limit(64)
+            .service(hello)
+    };
+    let peer = "axum `HandleError` + tower `LoadShed` + `Buffer` + `ConcurrencyLimit`";
+    table.compare(
+        Case { name: "`.http()` ceiling, free slot, recorder on", peer, target: None },
+        cloned::<_, Request<Body>>(1, 1, || {
+            CeilingLayer::new(&queueing("http", 64)).http().layer(hello)
+        }),
+        cloned::<_, Request<Body>>(1, 1, theirs),
+    );
+    table.compare(
+        Case { name: "`.http()` queue, ready service, recorder on", peer, target: None },
+        cloned::<_, Request<Body>>(1, 1, || {
+            QueueLayer::new("http-queue", Queue::fifo(PLACES)).http().layer(hello)
+        }),
+        cloned::<_, Request<Body>>(1, 1, theirs),
+    );
+}

@@ -1,0 +1,39 @@
+//! A whole axum server under `wrk`, one core each.
+
+use std::{process::Command, time::Duration};
+
+use axum::{Router, routing::get};
+use tokio::net::TcpListener;
+use tower_bounded::{CeilingLayer, Limiter, Queue};
+
+use crate::harness::{Case, Table, interleave, runtime};
+
+pub fn under_wrk(table: &mut Table) {
+    let name = "axum hello-world under `wrk`, per request, recorder on";
+    let case = Case { name, peer: "the same server with no layer", target: Some(0.97) };
+    if !table.wants(&case) {
+        return;
+    }
+    let api = Limiter::new("wrk", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
+    let plain = Router::new().route("/", get(|| async { "Hello, world!" }));
+    let runtime = runtime(1);
+    let urls = [plain.clone().layer(CeilingLayer::new(&api).http()), plain].map(|app| {
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        runtime.spawn(axum::serve(listener, app).into_future());
+        url
+    });
+    let rounds = interleave(31, |side| {
+        let url = urls[side].clone();
+        1e9 / runtime.block_on(runtime.spawn_blocking(move || requests_per_second(&url))).unwrap()
+    });
+    assert_eq!(api.stats().dropped, 0, "refusals are not the work being timed");
+    table.print(case, "ns", &rounds);
+}
+
+fn requests_per_second(url: &str) -> f64 {
+    let wrk = Command::new("wrk").args(["-t1", "-c32", "-d1s", url]).output();
+    let report = String::from_utf8(wrk.expect("`wrk` must be on the PATH").stdout).unwrap();
+    let rate = report.lines().find_map(|line| line.strip_prefix("Requests/sec:"));
+    rate.and_then(|rate| rate.trim().parse().ok()).expect("a rate in wrk's report")
+}
