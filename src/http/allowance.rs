@@ -39,24 +39,30 @@ impl Settings {
     #[inline]
     pub(super) fn allowance(&self, path: &str, protocol: &Protocol) -> Option<&Arc<Engine>> {
         let Allowances { paths, built_in } = &self.allowances;
-        let build = |suffix: &str, limit: usize, when_full: WhenFull| {
-            let engine =
-                Engine::new(format!("{}.{suffix}", self.engine.name()).into(), limit, when_full);
-            engine.expect_stalls(self.stall_timeout);
-            engine
-        };
-        let health =
-            || built_in.health.get_or_init(|| build("health", HEALTH_SLOTS, HEALTH_QUEUE.into()));
         if let Some((_, engine)) = paths.iter().find(|(allowed, _)| **allowed == *path) {
-            return Some(engine.as_ref().unwrap_or_else(health));
+            return Some(engine.as_ref().unwrap_or_else(|| self.health_allowance()));
         }
         match (protocol, path.strip_prefix("/grpc.health.v1.Health/")?) {
             (Protocol::Http, _) => None,
-            (_, "Check" | "List") => Some(health()),
-            (_, "Watch") => {
-                Some(built_in.watch.get_or_init(|| build("watch", WATCH_SLOTS, WhenFull::Reject)))
-            }
+            (_, "Check" | "List") => Some(self.health_allowance()),
+            (_, "Watch") => Some(
+                built_in
+                    .watch
+                    .get_or_init(|| self.built_in("watch", WATCH_SLOTS, WhenFull::Reject)),
+            ),
             _ => None,
         }
+    }
+
+    pub(super) fn health_allowance(&self) -> &Arc<Engine> {
+        let health = &self.allowances.built_in.health;
+        health.get_or_init(|| self.built_in("health", HEALTH_SLOTS, HEALTH_QUEUE.into()))
+    }
+
+    fn built_in(&self, suffix: &str, limit: usize, when_full: WhenFull) -> Arc<Engine> {
+        let name = format!("{}.{suffix}", self.engine.name());
+        let engine = Engine::new(name.into(), limit, when_full);
+        engine.expect_stalls(self.stall_timeout);
+        engine
     }
 }

@@ -11,12 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::BoxError;
 
-use super::{
-    AnyBody,
-    lease::{Hold, Phase},
-    seizable::Seizable,
-    upload::widen,
-};
+use super::{AnyBody, lease::Hold, seizable::Seizable, upload::widen};
 
 /// The next poll is our only sign that the client is reading. A longer frame goes out in pieces, or
 /// a steady reader would look stalled.
@@ -89,7 +84,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         let polled = if lease.revoked().is_some() {
             None
         } else if unsent.is_empty() {
-            lease.progress(Phase::Download);
+            lease.download_moved();
             body.as_mut()
                 .with_pinned(|mut body| (body.as_mut().poll_frame(cx), body.is_end_stream()))
         } else {

@@ -16,7 +16,7 @@ use tower::{BoxError, Service};
 use super::{
     ResponseBody,
     lease::Hold,
-    permit::Pass,
+    permit::{Pass, Passage},
     refusal::Protocol,
     relay::Relay,
     seizable::Seizable,
@@ -62,23 +62,35 @@ pub(super) struct Entry {
     has_upload: bool,
 }
 
+/// On what ground a request has its slot.
+pub(super) enum Ground {
+    Admitted,
+    /// It passed a queue that it may yet wait in.
+    Unqueued(Provisional, Claim),
+    /// It went round a queue, on an allowance.
+    Allowed,
+}
+
 impl Entry {
-    /// Gives `request` its slot. `queue` is set if it passed a queue that it may yet wait in.
+    /// Gives `request` its slot.
     #[inline]
     pub(super) fn new<B: Any>(
         request: &mut Request<B>,
         read_ahead: Option<Upload>,
         settings: &Arc<Settings>,
         permit: Permit,
-        queue: Option<(Provisional, Claim)>,
+        ground: Ground,
     ) -> Self {
-        let (provisional, claim) = queue.unzip();
-        let hold = Hold::new(permit, provisional, settings.stall_timeout);
-        Pass::attach(
-            request.extensions_mut(),
-            &hold.0,
-            claim.map(|claim| (settings.clone(), claim)),
-        );
+        let (queue, passage) = match ground {
+            Ground::Admitted => (None, Passage::Admitted),
+            Ground::Allowed => (None, Passage::Allowed),
+            Ground::Unqueued(provisional, claim) => (
+                Some((provisional, settings.relays.clone())),
+                Passage::Unqueued(Box::new((settings.clone(), claim))),
+            ),
+        };
+        let hold = Hold::new(permit, queue, settings.stall_timeout);
+        Pass::attach(request.extensions_mut(), &hold.0, passage);
         let upload = read_ahead.or_else(|| Upload::take(request.body_mut()));
         let has_upload =
             upload.map(|upload| upload.put_back(request.body_mut(), &hold.0)).is_some();
@@ -116,7 +128,13 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
         if let Gate::Own(admission) = &mut self.gate {
             let called = admission.poll_call(cx, |permit| {
                 let mut request = self.request.take().expect("called once");
-                let entry = Entry::new(&mut request, self.upload.take(), settings, permit, None);
+                let entry = Entry::new(
+                    &mut request,
+                    self.upload.take(),
+                    settings,
+                    permit,
+                    Ground::Admitted,
+                );
                 (request, entry)
             });
             if called.is_ready() {

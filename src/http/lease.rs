@@ -5,7 +5,7 @@ use std::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{
             AtomicBool,
-            Ordering::{Acquire, Release},
+            Ordering::{AcqRel, Acquire},
         },
     },
     task::{Wake, Waker},
@@ -14,7 +14,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::seizable::Seize;
+use super::{relay::Relays, seizable::Seize};
 use crate::{
     Permit, Reason, Rejection,
     limiter::{Engine, Holder, Provisional, WatchKey},
@@ -23,6 +23,8 @@ use crate::{
 pub(super) struct Lease {
     engine: Arc<Engine>,
     stall_timeout: Duration,
+    /// Set in a queue's lease, whose slot is not always what its waiters want.
+    relays: Option<Arc<Relays>>,
     revoked: AtomicBool,
     state: Mutex<State>,
 }
@@ -40,6 +42,14 @@ struct State {
     upload_reader: Option<Waker>,
 }
 
+impl State {
+    fn progress(&mut self, phase: Phase) {
+        if self.phase == phase {
+            self.stalls_at = None;
+        }
+    }
+}
+
 enum Slot {
     Sole(Permit),
     /// The handler has kept it too.
@@ -48,7 +58,7 @@ enum Slot {
 
 /// Whose silence counts as a stall.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+enum Phase {
     #[default]
     Upload,
     Download,
@@ -63,14 +73,16 @@ impl Hold {
     #[inline]
     pub(super) fn new(
         permit: Permit,
-        provisional: Option<Provisional>,
+        queue: Option<(Provisional, Arc<Relays>)>,
         stall_timeout: Duration,
     ) -> Self {
+        let (provisional, relays) = queue.unzip();
         let engine = permit.engine().clone();
         let state = State { slot: Some(Slot::Sole(permit)), provisional, ..State::default() };
         Self(Arc::new(Lease {
             engine,
             stall_timeout,
+            relays,
             revoked: AtomicBool::new(false),
             state: Mutex::new(state),
         }))
@@ -83,6 +95,10 @@ impl Drop for Hold {
         let mut state = std::mem::replace(&mut *self.0.lock(), ended);
         if let Some(key) = state.watch.take() {
             self.0.engine.unwatch(key);
+        }
+        // An upload can outlive its slot. Its reader must poll again, to be woken without us.
+        if let Some(reader) = state.upload_reader.take() {
+            reader.wake();
         }
     }
 }
@@ -151,15 +167,21 @@ impl Lease {
     pub(super) fn await_download(&self) {
         let due = self.due();
         let mut state = self.lock();
-        state.stalls_at = due.filter(|_| state.phase == Phase::Download);
+        if state.phase == Phase::Download {
+            state.stalls_at = due;
+        }
     }
 
-    /// The client has done its part, in this phase.
-    pub(super) fn progress(&self, phase: Phase) {
+    /// The client has read what it was sent.
+    pub(super) fn download_moved(&self) {
+        self.lock().progress(Phase::Download);
+    }
+
+    /// Nobody waits for the upload any longer. Returns who did.
+    pub(super) fn upload_moved(&self) -> Option<Waker> {
         let mut state = self.lock();
-        if state.phase == phase {
-            state.stalls_at = None;
-        }
+        state.progress(Phase::Upload);
+        state.upload_reader.take()
     }
 
     fn due(&self) -> Option<Instant> {
@@ -197,7 +219,8 @@ impl Lease {
 
 impl Holder for Lease {
     fn stalls_at(&self) -> Option<Instant> {
-        self.lock().stalls_at
+        let is_in_the_way = self.relays.as_deref().is_none_or(Relays::has_own_waiters);
+        self.lock().stalls_at.filter(|_| is_in_the_way)
     }
 
     fn take_back(&self, now: Instant) -> bool {
@@ -205,16 +228,22 @@ impl Holder for Lease {
         if state.stalls_at.is_none_or(|at| now < at) {
             return false;
         }
-        self.revoked.store(true, Release);
-        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        let is_first_try = !self.revoked.swap(true, AcqRel);
+        state.phase = Phase::Unwatched;
         let (work, wakers) =
-            (state.work.take(), [state.responder.take(), state.upload_reader.take()]);
+            (state.work.clone(), [state.responder.take(), state.upload_reader.take()]);
         drop(state);
 
-        self.engine.abort(Reason::Stalled);
-        // Work that is being polled right now sees the flag, and ends itself.
+        if is_first_try {
+            self.engine.abort(Reason::Stalled);
+        }
+        // Work that is being polled right now sees the flag, and ends itself. If it was only being
+        // looked at, it stays stalled, and the next look tries again.
         if work.and_then(|work| work.upgrade()).is_none_or(|work| work.seize()) {
-            let _slot = { self.lock().slot.take() };
+            let mut state = self.lock();
+            state.stalls_at = None;
+            let _slot = state.slot.take();
+            drop(state);
         }
         wakers.into_iter().flatten().for_each(Waker::wake);
         true
@@ -225,9 +254,7 @@ impl Holder for Lease {
 /// read them.
 impl Wake for Lease {
     fn wake(self: Arc<Self>) {
-        self.progress(Phase::Upload);
-        let reader = { self.lock().upload_reader.take() };
-        if let Some(reader) = reader {
+        if let Some(reader) = self.upload_moved() {
             reader.wake();
         }
     }

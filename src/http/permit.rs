@@ -14,24 +14,33 @@ use crate::{Claim, Permit};
 #[derive(Clone)]
 pub(super) struct Pass {
     pub(super) lease: Weak<Lease>,
-    /// Set by a queue that passed the request on without making it wait.
-    pub(super) queue: Option<Box<(Arc<Settings>, Claim)>>,
+    pub(super) passage: Passage,
     outer: Option<Box<Pass>>,
+}
+
+/// How a request passed a layer, as far as a waiting ceiling beneath must know.
+#[derive(Clone)]
+pub(super) enum Passage {
+    Admitted,
+    /// A queue passed it on without making it wait.
+    Unqueued(Box<(Arc<Settings>, Claim)>),
+    /// A queue let it by on an allowance, which is of no use unless the ceiling does too.
+    Allowed,
 }
 
 impl Pass {
     #[inline]
-    pub(super) fn attach(
-        extensions: &mut Extensions,
-        lease: &Arc<Lease>,
-        queue: Option<(Arc<Settings>, Claim)>,
-    ) {
-        let pass = Self { lease: Arc::downgrade(lease), queue: queue.map(Box::new), outer: None };
+    pub(super) fn attach(extensions: &mut Extensions, lease: &Arc<Lease>, passage: Passage) {
+        let pass = Self { lease: Arc::downgrade(lease), passage, outer: None };
         if let Some(outer) = extensions.insert(pass)
             && let Some(pass) = extensions.get_mut::<Self>()
         {
             pass.outer = Some(Box::new(outer));
         }
+    }
+
+    pub(super) fn is_allowed(extensions: &Extensions) -> bool {
+        Self::all(extensions).any(|pass| matches!(pass.passage, Passage::Allowed))
     }
 
     /// Every layer that the request has passed, the nearest first.

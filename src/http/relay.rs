@@ -6,7 +6,10 @@
 
 use std::{
     future::{Ready, ready},
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{
+        Arc, Mutex, PoisonError, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
 };
 
@@ -14,7 +17,11 @@ use http::Extensions;
 use tower::Service;
 use tower_layer::Layer;
 
-use super::{lease::Lease, permit::Pass, settings::Settings};
+use super::{
+    lease::Lease,
+    permit::{Pass, Passage},
+    settings::Settings,
+};
 use crate::{
     Claim, Permit, QueueLayer, Rejection,
     layer::{
@@ -29,16 +36,32 @@ use crate::{
 
 /// A queue's lanes, one for each ceiling found beneath it.
 #[derive(Default)]
-pub(super) struct Relays(Mutex<Vec<(Weak<Engine>, Queued<NextSlot>)>>);
+pub(super) struct Relays {
+    lanes: Mutex<Vec<(Weak<Engine>, Queued<NextSlot>)>>,
+    has_lanes: AtomicBool,
+    was_pushed_back: AtomicBool,
+}
 
 impl Relays {
+    /// The queue's own service was not ready.
+    pub(super) fn note_push_back(&self) {
+        self.was_pushed_back.store(true, Relaxed);
+    }
+
+    /// False if requests wait only for ceilings, which see to their own stalled clients. One that
+    /// passed no ceiling is then in nobody's way.
+    pub(super) fn has_own_waiters(&self) -> bool {
+        self.was_pushed_back.load(Relaxed) || !self.has_lanes.load(Relaxed)
+    }
+
     fn lane(&self, queue: &Arc<Engine>, ceiling: &Arc<Engine>) -> Queued<NextSlot> {
-        let mut lanes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, lane)) =
             lanes.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(ceiling))
         {
             return lane.clone();
         }
+        self.has_lanes.store(true, Relaxed);
         lanes.retain(|(known, _)| known.strong_count() > 0);
         let next_slot =
             NextSlot { ceiling: Arc::downgrade(ceiling), reservation: Reservation::None };
@@ -96,8 +119,8 @@ impl Relay {
     ) -> Option<(Relayed, Arc<Settings>)> {
         let (queue_lease, (settings, claim)): (_, &(Arc<Settings>, Claim)) = Pass::all(extensions)
             .find_map(|pass| {
-                let queue = pass.queue.as_deref()?;
-                Some((pass.lease.upgrade().filter(|lease| lease.retract())?, queue))
+                let Passage::Unqueued(queue) = &pass.passage else { return None };
+                Some((pass.lease.upgrade().filter(|lease| lease.retract())?, &**queue))
             })?;
         let lane = settings.relays.lane(&settings.engine, ceiling);
         let terms = Terms { claim, max_wait: settings.own_max_wait(&settings.engine), drive: None };

@@ -23,7 +23,7 @@ pin_project! {
 pub(super) struct Cell<T>(Mutex<Option<Pin<Box<T>>>>);
 
 pub(super) trait Seize: Send + Sync {
-    /// Drops the work. False if it is being polled right now.
+    /// Drops the work. False if its owner is using it right now.
     fn seize(&self) -> bool;
 }
 

@@ -12,7 +12,8 @@ use tower::Service;
 
 use super::{
     ResponseBody, ResponseFuture,
-    future::{Entry, Gate},
+    future::{Entry, Gate, Ground},
+    permit::Pass,
     refusal::Protocol,
     relay::{Relay, Relayed},
     settings::Settings,
@@ -66,10 +67,13 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let Self { inner: ceiling, settings } = self;
         let protocol = Protocol::of(request.headers());
-        let allowance = settings.allowance(request.uri().path(), &protocol);
+        let waits = settings.engine.when_full() == WhenFull::Wait;
+        let allowance = settings.allowance(request.uri().path(), &protocol).or_else(|| {
+            (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
+        });
         let engine = allowance.unwrap_or(&settings.engine);
         let mut arrival = ceiling.reserved();
-        if arrival.is_none() && allowance.is_none() && engine.when_full() == WhenFull::Wait {
+        if arrival.is_none() && allowance.is_none() && waits {
             match Relay::begin(request.extensions(), engine) {
                 Some((Relayed::Later(relay), host)) => {
                     let gate = Gate::Relay(relay, ceiling.share());
@@ -96,8 +100,9 @@ where
         if let Arrival::Waiting(waiter) = &mut arrival {
             waiter.wait_at_most(settings.own_max_wait(engine));
         }
-        let enter =
-            |request: &mut Request<B>, permit| Entry::new(request, None, settings, permit, None);
+        let enter = |request: &mut Request<B>, permit| {
+            Entry::new(request, None, settings, permit, Ground::Admitted)
+        };
         let started = ceiling.start(arrival, |_| settings.max_wait(engine), request, enter);
         ResponseFuture::new(started, settings.clone(), protocol)
     }
@@ -123,7 +128,7 @@ where
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             let enter = |request: &mut Request<B>| {
                 let permit = allowance.try_admit(&Claim::new(), Lane::SLOTS)?;
-                Ok(Entry::new(request, None, settings, permit, None))
+                Ok(Entry::new(request, None, settings, permit, Ground::Allowed))
             };
             request = match queue.bypass(request, enter) {
                 ControlFlow::Break(started) => {
@@ -137,8 +142,11 @@ where
             Terms { claim: &claim, max_wait: settings.own_max_wait(&queue.engine), drive: None };
         let started = queue.start(terms, request, |request| {
             let (permit, provisional) = Provisional::admit(&queue.engine, &claim, queue.lane)?;
-            Ok(Entry::new(request, None, settings, permit, Some((provisional, claim))))
+            Ok(Entry::new(request, None, settings, permit, Ground::Unqueued(provisional, claim)))
         });
+        if !matches!(started, Started::Running(..)) {
+            settings.relays.note_push_back();
+        }
         ResponseFuture::new(started, settings.clone(), protocol)
     }
 }

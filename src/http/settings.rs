@@ -184,7 +184,8 @@ impl<L> HttpLayer<L> {
     }
 
     /// Serves `path` from the allowance that gRPC health checks use: 8 slots and 64 places,
-    /// named `<name>.health`.
+    /// named `<name>.health`. On a queue it has the slots alone, and also passes a waiting ceiling
+    /// beneath.
     ///
     /// The path must match exactly, as this layer sees it, without the query.
     pub fn allow(self, path: impl Into<Box<str>>) -> Self {

@@ -20,10 +20,7 @@ use http::{HeaderMap, Request, Version, header::EXPECT};
 use http_body::{Body, Frame, SizeHint};
 use tower::BoxError;
 
-use super::{
-    framework::FrameworkBody,
-    lease::{Lease, Phase},
-};
+use super::{framework::FrameworkBody, lease::Lease};
 use crate::Reason;
 
 /// The bytes that one layer holds for its waiting requests.
@@ -197,7 +194,7 @@ impl Body for Upload {
             };
         }
         let frame = ready!(rest.poll_frame(&mut Context::from_waker(waker)));
-        lease.progress(Phase::Upload);
+        lease.upload_moved();
         Poll::Ready(frame)
     }
 
@@ -220,7 +217,7 @@ impl Body for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         if let Some((lease, _)) = &self.watcher {
-            lease.progress(Phase::Upload);
+            lease.upload_moved();
         }
     }
 }
