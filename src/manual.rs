@@ -7,4 +7,6 @@ macro_rules! pages {
     };
 }
 
-pages! {}
+pages! {
+    http: "../docs/http.md",
+}

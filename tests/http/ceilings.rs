@@ -1,0 +1,61 @@
+//! The ceiling holds on a real axum server.
+
+use std::time::Duration;
+
+use axum::{Router, routing::any};
+use futures::future::join_all;
+use tower_bounded::{CeilingLayer, Limiter, Queue, WhenFull};
+
+use crate::{support::*, wire::*};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn fifty_requests_to_one_handler_run_five_at_a_time() {
+    for version in VERSIONS {
+        let (api, door) = (Limiter::new("api", 5, WhenFull::Wait), Door::shut());
+        let route = door.route().layer(CeilingLayer::new(&api).http());
+        let address = serve(Router::new().route("/", route)).await;
+        let calls: Vec<_> = (0..50).map(|_| start_fetch(address, version, get("/"))).collect();
+        until(|| api.stats().queued == 45 && door.peak() >= 5).await;
+        door.open();
+        assert!(join_all(calls).await.into_iter().all(|call| call.unwrap().0 == 200));
+        assert_eq!((door.peak(), counts(api.stats())), (5, (0, 0, 50, 0)));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn routes_and_connections_share_one_limit() {
+    let (api, door, paths) =
+        (Limiter::new("api", 2, Queue::fifo(7)), Door::shut(), ["/a", "/b", "/c"]);
+    let app = paths.iter().fold(Router::new(), |app, path| app.route(path, door.route()));
+    let address = serve(app.layer(CeilingLayer::new(&api).http())).await;
+    let calls: Vec<_> =
+        (0..9).map(|n| start_fetch(address, VERSIONS[n % 2], get(paths[n % 3]))).collect();
+    until(|| api.stats().queued == 7 && door.peak() >= 2).await;
+    door.open();
+    assert!(join_all(calls).await.into_iter().all(|call| call.unwrap().0 == 200));
+    assert_eq!((door.peak(), counts(api.stats())), (2, (0, 0, 9, 0)));
+}
+
+#[tokio::test]
+async fn the_front_page_line_serves_axum() {
+    let api = Limiter::new("api", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
+    let home = || async { "home" };
+    let app =
+        Router::new().route("/", axum::routing::get(home)).layer(CeilingLayer::new(&api).http());
+    assert_eq!(text(fetch(serve(app).await, VERSIONS[0], get("/")).await).await, "home");
+    assert_eq!(api.stats().admitted, 1);
+}
+
+#[tokio::test]
+async fn a_handler_that_panics_frees_its_slot() {
+    async fn broken() {
+        std::panic::resume_unwind(Box::new("broken"))
+    }
+    let (api, layer) = one_slot(WhenFull::Reject);
+    let app = routes().route("/broken", any(broken)).layer(layer);
+    for request in [get("/broken"), post("/broken", VERSIONS[0], "upload")] {
+        assert!(start(&app, request).await.unwrap_err().is_panic());
+        assert_eq!(api.stats().in_flight, 0);
+    }
+    assert_eq!(status(&app, "/").await, 200);
+}

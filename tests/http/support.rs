@@ -1,0 +1,150 @@
+//! Requests, bodies and handlers that a test can steer.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::Request,
+    http::{StatusCode, Version},
+    response::Response,
+    routing::{MethodRouter, any},
+};
+use futures::channel::mpsc;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::{sync::Semaphore, task::JoinHandle};
+use tower::{BoxError, ServiceExt};
+use tower_bounded::{CeilingLayer, Limiter, WhenFull, http::HttpLayer};
+
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) fn one_slot(when_full: impl Into<WhenFull>) -> (Limiter, HttpLayer<CeilingLayer>) {
+    let limiter = Limiter::new("api", 1, when_full);
+    let layer = CeilingLayer::new(&limiter).http();
+    (limiter, layer)
+}
+
+/// `/` answers "ok", and `/echo` answers with the upload.
+pub(crate) fn routes() -> Router {
+    Router::new()
+        .route("/", any(|| async { "ok" }))
+        .route("/echo", any(|upload: Bytes| async { upload }))
+}
+
+/// A route that answers its one request with `body`.
+pub(crate) fn answering(body: Body) -> MethodRouter {
+    let body = Arc::new(std::sync::Mutex::new(Some(body)));
+    any(move || std::future::ready(body.lock().unwrap().take().unwrap()))
+}
+
+pub(crate) fn get(path: &str) -> Request {
+    Request::get(path).body(Body::empty()).unwrap()
+}
+
+pub(crate) fn post(path: &str, version: Version, body: impl Into<Body>) -> Request {
+    Request::post(path).version(version).body(body.into()).unwrap()
+}
+
+pub(crate) async fn send(app: &Router, request: Request) -> Response {
+    app.clone().oneshot(request).await.unwrap()
+}
+
+pub(crate) async fn text(response: Response) -> String {
+    String::from_utf8(response.into_body().collect().await.unwrap().to_bytes().into()).unwrap()
+}
+
+/// Sends a request from a task of its own, and reads the whole answer.
+pub(crate) fn start(app: &Router, request: Request) -> JoinHandle<(StatusCode, String)> {
+    let app = app.clone();
+    tokio::spawn(async move {
+        let response = send(&app, request).await;
+        (response.status(), text(response).await)
+    })
+}
+
+pub(crate) async fn status(app: &Router, path: &str) -> StatusCode {
+    start(app, get(path)).await.unwrap().0
+}
+
+/// The sending end of a body, which ends when this is dropped.
+pub(crate) struct Feed(pub(crate) mpsc::UnboundedSender<Result<Frame<Bytes>, BoxError>>);
+
+impl Feed {
+    pub(crate) fn new() -> (Self, Body) {
+        let (sender, frames) = mpsc::unbounded();
+        (Self(sender), Body::new(StreamBody::new(frames)))
+    }
+
+    pub(crate) fn data(&self, data: impl Into<Bytes>) {
+        self.0.unbounded_send(Ok(Frame::data(data.into()))).unwrap();
+    }
+
+    pub(crate) fn is_dropped(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+pub(crate) async fn next_data(body: &mut Body) -> Bytes {
+    body.frame().await.unwrap().unwrap().into_data().unwrap()
+}
+
+/// Keeps handlers running until it is opened, and counts them.
+#[derive(Clone)]
+pub(crate) struct Door {
+    open: Arc<Semaphore>,
+    inside: Arc<AtomicUsize>,
+    peak: Arc<AtomicUsize>,
+}
+
+impl Door {
+    pub(crate) fn shut() -> Self {
+        Self { open: Arc::new(Semaphore::new(0)), inside: Arc::default(), peak: Arc::default() }
+    }
+
+    pub(crate) fn open(&self) {
+        self.open.close();
+    }
+
+    pub(crate) async fn pass(&self) {
+        self.peak.fetch_max(self.inside.fetch_add(1, SeqCst) + 1, SeqCst);
+        let _closed = self.open.acquire().await;
+        tokio::task::yield_now().await;
+        self.inside.fetch_sub(1, SeqCst);
+    }
+
+    pub(crate) fn route(&self) -> MethodRouter {
+        let door = self.clone();
+        any(move || async move { door.pass().await })
+    }
+
+    pub(crate) fn peak(&self) -> usize {
+        self.peak.load(SeqCst)
+    }
+}
+
+/// Fails a test that would otherwise hang.
+pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(20 * SECOND, work).await.expect("it hung")
+}
+
+/// Waits for a state that announces itself in no other way.
+pub(crate) async fn until(is_so: impl Fn() -> bool) {
+    soon(async {
+        while !is_so() {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    })
+    .await;
+}
+
+/// In flight, queued, admitted and dropped.
+pub(crate) fn counts(stats: tower_bounded::Stats) -> (usize, usize, u64, u64) {
+    (stats.in_flight, stats.queued, stats.admitted, stats.dropped)
+}
