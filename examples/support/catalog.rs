@@ -1,0 +1,122 @@
+//! A gRPC service, written out so that no `protoc` is needed. Generated code works the same way.
+//!
+//! ```proto
+//! package demo;
+//! service Catalog { rpc Lookup(Query) returns (Rows); }
+//! message Query { repeated uint64 ids = 1; }
+//! message Rows { repeated string rows = 1; }
+//! ```
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    task::{Context, Poll},
+};
+
+use futures::future::BoxFuture;
+use http::uri::PathAndQuery;
+use prost_types::{
+    DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
+    MethodDescriptorProto, ServiceDescriptorProto,
+    field_descriptor_proto::{Label, Type},
+};
+use tonic::{Request, Response, Status, body::Body, server::NamedService, transport::Endpoint};
+use tonic_prost::ProstCodec;
+use tower::{BoxError, Service, service_fn};
+
+const LOOKUP: &str = "/demo.Catalog/Lookup";
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Query {
+    #[prost(uint64, repeated, tag = "1")]
+    pub(crate) ids: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Rows {
+    #[prost(string, repeated, tag = "1")]
+    pub(crate) rows: Vec<String>,
+}
+
+pub(crate) trait Catalog: Clone + Send + Sync + 'static {
+    fn lookup(
+        &self,
+        request: Request<Query>,
+    ) -> impl Future<Output = Result<Response<Rows>, Status>> + Send;
+}
+
+#[derive(Clone)]
+pub(crate) struct CatalogServer<T>(pub(crate) T);
+
+impl<T> NamedService for CatalogServer<T> {
+    const NAME: &'static str = "demo.Catalog";
+}
+
+impl<T: Catalog> Service<http::Request<Body>> for CatalogServer<T> {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let catalog = self.0.clone();
+        Box::pin(async move {
+            if request.uri().path() != LOOKUP {
+                return Ok(Status::unimplemented("no such method").into_http());
+            }
+            let lookup = service_fn(|query| catalog.lookup(query));
+            Ok(tonic::server::Grpc::new(ProstCodec::default()).unary(lookup, request).await)
+        })
+    }
+}
+
+/// Calls `Lookup` on a new connection. The inner result is the server's answer.
+pub(crate) async fn lookup(
+    server: SocketAddr,
+    ids: Vec<u64>,
+) -> Result<Result<Rows, Status>, BoxError> {
+    let channel = Endpoint::new(format!("http://{server}"))?.connect().await?;
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await?;
+    let (request, path) = (Request::new(Query { ids }), PathAndQuery::from_static(LOOKUP));
+    Ok(client.unary(request, path, ProstCodec::default()).await.map(Response::into_inner))
+}
+
+/// The schema above, for reflection.
+pub(crate) fn descriptors() -> FileDescriptorSet {
+    let list = |message: &str, field: &str, of: Type| DescriptorProto {
+        name: Some(message.into()),
+        field: vec![FieldDescriptorProto {
+            name: Some(field.into()),
+            json_name: Some(field.into()),
+            number: Some(1),
+            label: Some(Label::Repeated.into()),
+            r#type: Some(of.into()),
+            ..Default::default()
+        }],
+        ..Default::default()
+    };
+    let lookup = MethodDescriptorProto {
+        name: Some("Lookup".into()),
+        input_type: Some(".demo.Query".into()),
+        output_type: Some(".demo.Rows".into()),
+        ..Default::default()
+    };
+    let catalog = ServiceDescriptorProto {
+        name: Some("Catalog".into()),
+        method: vec![lookup],
+        options: None,
+    };
+    let file = FileDescriptorProto {
+        name: Some("demo.proto".into()),
+        package: Some("demo".into()),
+        syntax: Some("proto3".into()),
+        message_type: vec![list("Query", "ids", Type::Uint64), list("Rows", "rows", Type::String)],
+        service: vec![catalog],
+        ..Default::default()
+    };
+    FileDescriptorSet { file: vec![file] }
+}
