@@ -8,5 +8,10 @@ macro_rules! pages {
 }
 
 pages! {
+    readme: "../README.md",
+    choosing: "../docs/choosing.md",
+    from_tower: "../docs/from-tower.md",
+    metrics: "../docs/metrics.md",
+    stacking: "../docs/stacking.md",
     http: "../docs/http.md",
 }
