@@ -1,0 +1,16 @@
+//! The limiter and the three plain layers, through the public API.
+
+mod ceiling;
+mod fan_out;
+mod fan_out_forms;
+mod limiter;
+mod model;
+mod probe;
+mod queue;
+mod reference;
+mod settings;
+mod shutdown;
+mod stacking;
+mod support;
+mod threads;
+mod wakers;

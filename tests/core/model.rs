@@ -1,0 +1,217 @@
+//! Random operations on a real limiter and on the reference, which must agree after each one.
+
+use std::{collections::BTreeMap, task::Poll};
+
+use futures::future::LocalBoxFuture;
+use proptest::{
+    collection::vec,
+    option,
+    prelude::*,
+    sample::Index,
+    test_runner::{Config, RngSeed},
+};
+use tokio::{runtime::Builder, time::sleep};
+use tokio_test::task::{self, Spawn};
+use tower::{BoxError, ServiceExt};
+use tower_bounded::{Limiter, Queue, Reason, WhenFull};
+
+use crate::{
+    probe::Probe,
+    reference::{Fate, Millis, Reference, Request, Rules},
+    support::*,
+};
+
+/// The way in that an arrival takes.
+#[derive(Clone, Copy, Debug)]
+enum Door {
+    TryAcquire,
+    Acquire,
+    Run,
+    Layer,
+}
+
+/// An `Index` picks among the callers that are still there.
+#[derive(Clone, Debug)]
+enum Op {
+    Arrive(Door),
+    Poll(Index),
+    Finish(Index),
+    Cancel(Index),
+    Advance(Millis),
+    SetLimit(usize),
+    Drain,
+    Close,
+}
+
+fn policies() -> impl Strategy<Value = (WhenFull, Rules)> {
+    let plain = |capacity| Rules { capacity, newest_first: false, evicts: false, max_wait: None };
+    let queues =
+        (0..5_usize, 0..3, option::of(0..12_u64)).prop_map(|(capacity, kind, max_wait)| {
+            let (queue, newest_first, evicts) = match kind {
+                0 => (Queue::fifo(capacity), false, false),
+                1 => (Queue::fifo(capacity).drop_oldest(), false, true),
+                _ => (Queue::lifo(capacity), true, true),
+            };
+            let queue = max_wait.map_or(queue, |max_wait| queue.max_wait(ms(max_wait)));
+            (queue.into(), Rules { capacity, newest_first, evicts, max_wait })
+        });
+    prop_oneof![
+        1 => Just((WhenFull::Reject, plain(0))),
+        1 => Just((WhenFull::Wait, plain(usize::MAX))),
+        6 => queues,
+    ]
+}
+
+fn ops() -> impl Strategy<Value = Op> {
+    let doors = prop::sample::select(&[Door::TryAcquire, Door::Acquire, Door::Run, Door::Layer]);
+    prop_oneof![
+        90 => doors.prop_map(Op::Arrive),
+        30 => any::<Index>().prop_map(Op::Poll),
+        40 => any::<Index>().prop_map(Op::Finish),
+        25 => any::<Index>().prop_map(Op::Cancel),
+        25 => (1..8_u64).prop_map(Op::Advance),
+        10 => (1..5_usize).prop_map(Op::SetLimit),
+        1 => Just(Op::Drain),
+        1 => Just(Op::Close),
+    ]
+}
+
+struct World {
+    limiter: Limiter,
+    probe: Probe,
+    callers: BTreeMap<usize, Spawn<LocalBoxFuture<'static, Result<usize, BoxError>>>>,
+    reference: Reference,
+}
+
+impl World {
+    async fn apply(&mut self, op: Op) {
+        match op {
+            Op::Arrive(door) => self.arrive(door),
+            Op::Poll(index) => self.pick(index).into_iter().for_each(|id| self.poll(id)),
+            Op::Finish(index) => self.pick(index).into_iter().for_each(|id| self.finish(id)),
+            Op::Cancel(index) => self.pick(index).into_iter().for_each(|id| self.cancel(id)),
+            Op::Advance(time) => {
+                sleep(ms(time)).await;
+                self.reference.advance(time);
+            }
+            Op::SetLimit(limit) => {
+                self.limiter.set_limit(limit).unwrap();
+                self.reference.set_limit(limit);
+            }
+            Op::Drain => {
+                drop(self.limiter.drain(ms(0)));
+                self.reference.drain();
+            }
+            Op::Close => {
+                self.limiter.close();
+                self.reference.close();
+            }
+        }
+    }
+
+    fn pick(&self, index: Index) -> Option<usize> {
+        self.callers.keys().copied().nth(index.index(self.callers.len().max(1)))
+    }
+
+    fn arrive(&mut self, door: Door) {
+        let id = self.reference.arrive(Request { can_wait: !matches!(door, Door::TryAcquire) });
+        let (limiter, probe) = (self.limiter.clone(), self.probe.clone());
+        let caller = async move {
+            let _permit = match door {
+                Door::TryAcquire => limiter.try_acquire()?,
+                Door::Acquire => limiter.acquire().await?,
+                Door::Run => return Ok(limiter.run(probe.oneshot(id)).await??),
+                Door::Layer => return ceiling(&limiter, &probe).oneshot(id).await,
+            };
+            Ok(probe.oneshot(id).await?)
+        };
+        self.callers.insert(id, task::spawn(Box::pin(caller)));
+        self.poll(id);
+    }
+
+    fn poll(&mut self, id: usize) {
+        let seen = match self.callers.get_mut(&id).unwrap().poll() {
+            Poll::Pending if self.probe.running().contains(&id) => Fate::Holding,
+            Poll::Pending => Fate::Queued,
+            Poll::Ready(result) => {
+                self.callers.remove(&id);
+                if result.is_ok() { Fate::Released } else { Fate::Dropped(refusal(result)) }
+            }
+        };
+        assert_eq!(seen, self.reference.fate(id), "caller {id}");
+    }
+
+    fn finish(&mut self, id: usize) {
+        if self.reference.fate(id) == Fate::Holding {
+            self.probe.release(id);
+            self.reference.leave(id);
+        }
+        self.poll(id);
+    }
+
+    fn cancel(&mut self, id: usize) {
+        self.callers.remove(&id);
+        self.reference.leave(id);
+    }
+
+    fn check(&self) {
+        let (stats, reference, running) =
+            (self.limiter.stats(), &self.reference, self.probe.running());
+        let count = |fate| reference.with(fate).len() as u64;
+        let holding = reference.with(Fate::Holding);
+        let uncollected = holding.iter().copied().filter(|id| !running.contains(id));
+
+        assert_eq!(stats.limit, reference.limit);
+        assert_eq!(stats.uncollected, reference.slots_of(uncollected));
+        assert_eq!(stats.in_flight, reference.slots_of(holding));
+        assert_eq!(stats.queued as u64, count(Fate::Queued));
+        assert_eq!(stats.admitted, count(Fate::Holding) + count(Fate::Released));
+        let reasons =
+            [Reason::Full, Reason::Evicted, Reason::Timeout, Reason::Closed, Reason::Cancelled];
+        let dropped = reasons.map(|reason| count(Fate::Dropped(reason)));
+        assert_eq!(reasons.map(|reason| stats.dropped_for(reason)), dropped);
+        assert_eq!(stats.dropped, dropped.iter().sum::<u64>());
+
+        for (&id, caller) in &self.callers {
+            let has_news = reference.fate(id) != Fate::Queued && !running.contains(&id);
+            assert_eq!(caller.is_woken(), has_news, "the wake-up of caller {id}");
+        }
+    }
+}
+
+async fn compare(limit: usize, (policy, rules): (WhenFull, Rules), ops: Vec<Op>) {
+    let mut world = World {
+        limiter: Limiter::new("model", limit, policy),
+        probe: Probe::holding(),
+        callers: BTreeMap::new(),
+        reference: Reference::new(limit, rules),
+    };
+    for op in ops {
+        world.apply(op).await;
+        world.check();
+    }
+    while let Some(&id) = world.callers.keys().next() {
+        world.cancel(id);
+        world.check();
+    }
+    assert_eq!(levels(&world.limiter), (0, 0));
+}
+
+proptest! {
+    #![proptest_config(Config {
+        cases: 400,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn the_limiter_agrees_with_the_reference(
+        limit in 1..4_usize,
+        policy in policies(),
+        ops in vec(ops(), 0..100),
+    ) {
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(compare(limit, policy, ops));
+    }
+}
