@@ -1,0 +1,9 @@
+//! The `bounded_*` series, as real exporters on both versions of the facade show them.
+//!
+//! Series with one name add up across the process, so each test uses a name of its own.
+
+mod batches;
+mod exporters;
+mod recorders;
+mod series;
+mod units;
