@@ -42,6 +42,7 @@ mod limiter;
 mod manual;
 mod observe;
 mod rejection;
+mod slots;
 mod sync;
 
 #[doc(inline)]

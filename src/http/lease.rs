@@ -77,7 +77,7 @@ impl Hold {
         stall_timeout: Duration,
     ) -> Self {
         let (provisional, relays) = queue.unzip();
-        let engine = permit.engine().clone();
+        let engine = permit.engine();
         let state = State { slot: Some(Slot::Sole(permit)), provisional, ..State::default() };
         Self(Arc::new(Lease {
             engine,

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Permit, Reason, Rejection,
-    limiter::{Progress, Waiter},
+    limiter::{Engine, Progress, Waiter},
 };
 
 /// Why the inner service was not called.
@@ -56,6 +56,7 @@ enum Stage {
 }
 
 struct Admitted {
+    engine: Arc<Engine>,
     permit: Permit,
     /// Its key in [`Desk::admitted`].
     seat: u64,
@@ -162,7 +163,7 @@ impl<S> Admission<S> {
             Stage::Slot(waiter) | Stage::Turn(waiter, _) => waiter
                 .give_up(reason)
                 .map_or_else(|refused| refused, |permit| permit.engine().abort(reason)),
-            Stage::Admitted(admitted) => admitted.permit.engine().abort(reason),
+            Stage::Admitted(admitted) => admitted.engine.abort(reason),
             Stage::Done => panic!("given up after completion"),
         }
     }
@@ -192,7 +193,13 @@ fn poll_turn<S: Service<Req>, Req>(
 impl Stage {
     fn admitted<S>(desk: &mut Desk<S>, permit: Permit, since: Instant) -> Self {
         desk.seats += 1;
-        Self::Admitted(Box::new(Admitted { permit, seat: desk.seats, since, sleep: None }))
+        Self::Admitted(Box::new(Admitted {
+            engine: permit.engine(),
+            permit,
+            seat: desk.seats,
+            since,
+            sleep: None,
+        }))
     }
 }
 
@@ -203,7 +210,7 @@ impl Admitted {
         max_wait: Option<Duration>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure<S::Error>>> {
-        let abort = |reason| Poll::Ready(Err(Failure::Refused(self.permit.engine().abort(reason))));
+        let abort = |reason| Poll::Ready(Err(Failure::Refused(self.engine.abort(reason))));
         if desk.failed {
             return abort(Reason::Closed);
         }

@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
+    berth::Home,
     claim::Claim,
     permit::Permit,
     policy::{Queue, WhenFull},
-    slots::{Slots, Take},
     stall::Stalls,
     state::{Decision, Notice, Phase, State, Step, Wants},
     tenants::{Lane, TenantId},
@@ -21,6 +21,7 @@ use super::{
 use crate::{
     Reason, Rejection, Stats,
     observe::{Level, Meter, Report},
+    slots::Take,
     sync::Mutex,
 };
 
@@ -31,11 +32,9 @@ pub(crate) enum Arrival {
     Refused(Rejection),
 }
 
-// `slots` comes first to share a cache line with the `Arc`'s count, which every permit touches too.
-#[repr(C)]
 #[derive(Debug)]
 pub(crate) struct Engine {
-    pub(super) slots: Slots,
+    pub(super) slots: Home,
     // Statistics only, so they are not loom's.
     dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
     aborted: std::sync::atomic::AtomicU64,
@@ -58,15 +57,19 @@ impl Engine {
 
     fn build(name: Arc<str>, limit: usize, shown_limit: usize, when_full: WhenFull) -> Arc<Self> {
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
-        Arc::new(Self {
-            slots: Slots::new(limit),
-            dropped: Default::default(),
-            aborted: Default::default(),
-            state: Mutex::new(State::new(limit, when_full.queue())),
-            meter: Meter::new(&name, shown_limit, capacity),
-            stalls: OnceLock::new(),
-            when_full,
-            name,
+        let meter = Meter::new(&name, shown_limit, capacity);
+        Arc::new_cyclic(|engine| {
+            let slots = Home::find(engine, limit, &meter);
+            Self {
+                state: Mutex::new(State::new(limit, when_full.queue(), slots.counts().0)),
+                slots,
+                dropped: Default::default(),
+                aborted: Default::default(),
+                meter,
+                stalls: OnceLock::new(),
+                when_full,
+                name,
+            }
         })
     }
 
@@ -79,10 +82,12 @@ impl Engine {
         self.when_full
     }
 
+    #[inline]
     pub(crate) fn max_wait(&self) -> Option<Duration> {
         self.when_full.queue().max_wait
     }
 
+    #[inline]
     pub(crate) fn has_a_free_slot(&self) -> bool {
         self.slots.has_room_for(1)
     }
@@ -105,8 +110,13 @@ impl Engine {
             Take::Shut
         };
         if take == Take::Taken {
-            self.meter.raise(Level::InFlight, 1);
-            return Arrival::Admitted(Permit::simple(self.clone()));
+            return Arrival::Admitted(match self.slots {
+                Home::Berth(berth) => Permit::light(berth),
+                Home::Own(_) => {
+                    self.meter.raise(Level::InFlight, 1);
+                    Permit::new(self.clone(), &Claim::new(), Lane::SLOTS)
+                }
+            });
         }
         self.arrive_slowly(claim, wants, take)
     }
@@ -137,10 +147,9 @@ impl Engine {
         self.arrive(claim, Wants::Now(lane)).without_waiting()
     }
 
-    #[inline]
     pub(super) fn release_one(&self) {
         // The gauge falls before the slot is free, so that it never shows more than the limit.
-        self.meter.lower(Level::InFlight, 1);
+        self.count_permits(1, 0);
         if self.slots.give_back() {
             self.settle();
         } else {
@@ -149,8 +158,16 @@ impl Engine {
     }
 
     pub(super) fn release(&self, tenant: TenantId, cost: usize) {
-        self.meter.lower(Level::InFlight, cost);
+        self.count_permits(1, 0);
         self.step(|state, step| state.give_back(step.slots, tenant, cost));
+    }
+
+    /// The meter reads a berth's permits for itself.
+    #[inline]
+    fn count_permits(&self, returned: usize, taken: usize) {
+        if let Home::Own(_) = self.slots {
+            self.meter.shift(Level::InFlight, returned, taken);
+        }
     }
 
     #[inline(never)]
@@ -216,9 +233,9 @@ impl Engine {
         let mut step =
             Step { slots: &self.slots, now: Instant::now(), notices: SmallVec::new(), taken: 0 };
         let mut state = self.state.lock();
-        let queued = state.waiters.len();
+        let before = (state.waiters.len(), state.surplus);
         let result = change(&mut state, &mut step);
-        self.finish(state, &mut step, queued);
+        self.finish(state, &mut step, before);
         result
     }
 
@@ -226,10 +243,11 @@ impl Engine {
         &self,
         mut state: crate::sync::MutexGuard<'_, State>,
         step: &mut Step<'_>,
-        queued: usize,
+        (queued, surplus): (usize, usize),
     ) {
         state.settle(step);
-        self.meter.raise(Level::InFlight, step.taken);
+        self.meter.shift(Level::InFlight, surplus, state.surplus);
+        self.count_permits(0, step.taken);
         self.meter.shift(Level::Queued, queued, state.waiters.len());
         for notice in &step.notices {
             if let Some((Err(reason), _)) = notice.ended {
@@ -241,13 +259,21 @@ impl Engine {
         for (answer, waited) in step.notices.iter().filter_map(|notice| notice.ended) {
             let report =
                 answer.map_or_else(|why| Report::dropped(why, 1), |()| Report::admitted(1));
-            self.meter.report(report.waited(waited).without_levels().at(step.now));
+            self.meter.report(report.waited(waited).without_levels());
         }
-        self.meter.report(Report::LEVELS.at(step.now));
+        self.meter.report(Report::LEVELS);
         for Notice { waker, .. } in &mut step.notices {
             if let Some(waker) = waker.take() {
                 waker.wake();
             }
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if let Home::Berth(berth) = self.slots {
+            berth.leave(self.meter.hand_over());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod alarm;
+mod berth;
 mod claim;
 mod drain;
 mod engine;
@@ -13,7 +14,6 @@ mod permit;
 mod policy;
 #[cfg(feature = "http")]
 mod provisional;
-mod slots;
 mod stall;
 mod state;
 mod tenants;

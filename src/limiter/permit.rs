@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{
+    berth::Berth,
     claim::Claim,
     engine::Engine,
     tenants::{Lane, TenantId},
@@ -25,47 +26,61 @@ use super::{
 /// # Ok(()) }
 /// ```
 #[must_use = "dropping a permit frees its slot at once"]
-pub struct Permit {
-    engine: Arc<Engine>,
+pub struct Permit(Held);
+
+enum Held {
+    /// It counts no reference, which makes it the cheapest.
+    Light(&'static Berth),
+    Owned(Arc<Engine>),
     /// Boxed, so that the usual permit stays two words.
-    share: Option<Box<Share>>,
+    Share(Box<Share>),
 }
 
 /// What a permit that is not simple must give back.
 struct Share {
+    engine: Arc<Engine>,
     tenant: TenantId,
     cost: usize,
 }
 
 impl Permit {
     #[inline]
-    pub(super) fn simple(engine: Arc<Engine>) -> Self {
-        Self { engine, share: None }
+    pub(super) fn light(berth: &'static Berth) -> Self {
+        Self(Held::Light(berth))
     }
 
+    #[inline]
     pub(super) fn new(engine: Arc<Engine>, claim: &Claim, lane: Lane) -> Self {
-        let share =
-            || Box::new(Share { tenant: TenantId { lane, key: claim.key }, cost: claim.cost });
-        Self { engine, share: (!claim.is_simple()).then(share) }
+        if claim.is_simple() {
+            return Self(Held::Owned(engine));
+        }
+        let tenant = TenantId { lane, key: claim.key };
+        Self(Held::Share(Box::new(Share { engine, tenant, cost: claim.cost })))
     }
 
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.engine
+    /// For a front that is handing the permit on, and so still keeps its engine alive.
+    pub(crate) fn engine(&self) -> Arc<Engine> {
+        match &self.0 {
+            Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
+            Held::Owned(engine) => engine.clone(),
+            Held::Share(share) => share.engine.clone(),
+        }
     }
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        match &self.share {
-            None => self.engine.release_one(),
-            Some(share) => self.engine.release(share.tenant, share.cost),
+        match &self.0 {
+            Held::Light(berth) => berth.release(),
+            Held::Owned(engine) => engine.release_one(),
+            Held::Share(share) => share.engine.release(share.tenant, share.cost),
         }
     }
 }
 
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("limiter", self.engine.name()).finish_non_exhaustive()
+        f.debug_struct("Permit").finish_non_exhaustive()
     }
 }

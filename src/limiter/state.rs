@@ -14,11 +14,10 @@ use super::{
     claim::Claim,
     list::Id,
     policy::{End, Order, Queue},
-    slots::Slots,
     tenants::{Lane, TenantId},
     wait_list::{Standing, WaitList},
 };
-use crate::Reason;
+use crate::{Reason, slots::Slots};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -70,7 +69,7 @@ pub(super) struct Step<'a> {
     pub(super) slots: &'a Slots,
     pub(super) now: Instant,
     pub(super) notices: SmallVec<[Notice; 2]>,
-    /// Slots handed out during this step.
+    /// Permits handed out during this step.
     pub(super) taken: usize,
 }
 
@@ -82,7 +81,7 @@ pub(super) struct State {
     pub(super) phase: Phase,
     gate_shut: bool,
     /// What costly permits hold beyond the one slot that [`Slots`] counts for each.
-    surplus: usize,
+    pub(super) surplus: usize,
     held_by_keys: usize,
     /// Permits that [`Slots`] counted, but that stood for no admission.
     pub(super) phantoms: u64,
@@ -96,7 +95,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(limit: usize, queue: Queue) -> Self {
+    pub(super) fn new(limit: usize, queue: Queue, phantoms: u64) -> Self {
         Self {
             limit,
             queue,
@@ -105,7 +104,7 @@ impl State {
             gate_shut: false,
             surplus: 0,
             held_by_keys: 0,
-            phantoms: 0,
+            phantoms,
             uncollected: 0,
             saving_for: None,
             waiters: WaitList::default(),
@@ -257,7 +256,7 @@ impl State {
         if !step.slots.take_locked(claim.cost) {
             return false;
         }
-        step.taken += claim.cost;
+        step.taken += 1;
         if claim.cost > 1 {
             self.surplus += claim.cost - 1;
             self.publish_room(step.slots);

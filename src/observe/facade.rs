@@ -3,28 +3,35 @@
 //! Each thread keeps its own handles. That needs no lock, and follows local recorders.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::{Ordering::SeqCst, fence},
-    },
+    sync::Arc,
 };
 
 use super::{
     report::{Gauges, Level, Report},
-    series::Series,
+    series::{Followed, Series},
 };
 use crate::Reason;
 
+/// Changes eight times a second. Handles from an earlier epoch are registered afresh, since an
+/// exporter that expires a series orphans its handles and tells nobody. Exporters keep real time,
+/// and a coarse clock costs a fifth of a precise one.
+#[inline]
+fn epoch() -> u64 {
+    const EPOCH: coarsetime::Duration = coarsetime::Duration::from_millis(125);
+    coarsetime::Instant::now_without_cache_update().as_ticks() / EPOCH.as_ticks()
+}
+
 /// Sets a gauge until what was set is still true afterwards. Whoever sets it last has then set the
 /// latest value, or a later change has its own report still to come.
+///
+/// A gauge's `set` acquires what the one before it released, so the second read needs no fence.
 #[inline]
 fn converge<T: PartialEq + Copy>(read: impl Fn() -> T, set: impl Fn(T)) {
     let mut value = read();
     loop {
         set(value);
-        fence(SeqCst);
         if std::mem::replace(&mut value, read()) == value {
             return;
         }
@@ -90,6 +97,8 @@ macro_rules! facade {
             }
 
             struct Handles {
+                series: Arc<Series>,
+                followed: Cell<Followed>,
                 limit: Gauge,
                 in_flight: Gauge,
                 capacity: Gauge,
@@ -100,14 +109,19 @@ macro_rules! facade {
                 wait: Histogram,
             }
 
+            /// The recorder's address, unless it is the one that does nothing.
+            ///
             /// Compares vtables. That can miss, which only costs time; it cannot mistake a
             /// recorder that does anything.
             #[inline(always)]
-            pub(super) fn has_recorder() -> bool {
+            pub(super) fn recorder() -> Option<usize> {
                 fn vtable<'a>(recorder: &(dyn Recorder + 'a)) -> *const (dyn Recorder + 'a) {
                     std::ptr::from_ref(recorder).with_addr(0)
                 }
-                with_recorder(|recorder| !std::ptr::eq(vtable(recorder), vtable(&NoopRecorder)))
+                with_recorder(|recorder| {
+                    let is_real = !std::ptr::eq(vtable(recorder), vtable(&NoopRecorder));
+                    is_real.then(|| std::ptr::from_ref(recorder).addr())
+                })
             }
 
             pub(super) fn forget(series: &Series) {
@@ -116,20 +130,32 @@ macro_rules! facade {
             }
 
             #[inline]
-            pub(super) fn emit(series: &Arc<Series>, report: &Report, epoch: u64) {
-                if !has_recorder() {
-                    return;
-                }
-                let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
-                let cached = CACHE.try_with(|cache| {
+            fn cached(index: usize, recorder: usize, epoch: Option<u64>) -> Option<Rc<Handles>> {
+                let find = |cache: &RefCell<Cache<Handles>>| {
                     let cache = cache.borrow();
-                    let cached = cache.entries.get(series.index)?.as_ref()?;
-                    (cached.recorder == recorder && cached.epoch == epoch)
+                    let cached = cache.entries.get(index)?.as_ref()?;
+                    (cached.recorder == recorder && epoch.is_none_or(|now| cached.epoch == now))
                         .then(|| cached.handles.clone())
-                });
-                let (handles, gauges) = match cached {
-                    Ok(Some(handles)) => (handles, report.gauges),
-                    _ => (refresh(series, recorder, epoch), Gauges::All),
+                };
+                CACHE.try_with(find).ok()?
+            }
+
+            #[inline]
+            fn show_in_flight(handles: &Handles) {
+                let Handles { series, followed, in_flight, .. } = handles;
+                converge(|| series.in_flight(followed), |n| in_flight.set(n as f64));
+            }
+
+            /// It reads no clock: the admission before it did.
+            pub(super) fn try_emit_release(index: usize, recorder: usize) -> bool {
+                cached(index, recorder, None).map(|handles| show_in_flight(&handles)).is_some()
+            }
+
+            pub(super) fn emit(series: &Arc<Series>, report: &Report, recorder: usize) {
+                let epoch = epoch();
+                let (handles, gauges) = match cached(series.index, recorder, Some(epoch)) {
+                    Some(handles) => (handles, report.gauges),
+                    None => (refresh(series, recorder, epoch), Gauges::All),
                 };
 
                 let mut count = report.admitted;
@@ -147,7 +173,7 @@ macro_rules! facade {
                     handles.wait.record_many(waited, count as usize);
                 }
                 if gauges >= Gauges::InFlight {
-                    converge(|| series.level(Level::InFlight), |n| handles.in_flight.set(n as f64));
+                    show_in_flight(&handles);
                 }
                 if gauges >= Gauges::Levels {
                     converge(|| series.level(Level::Queued), |n| handles.depth.set(n as f64));
@@ -165,14 +191,15 @@ macro_rules! facade {
 
             #[cold]
             fn refresh(series: &Arc<Series>, recorder: usize, epoch: u64) -> Rc<Handles> {
-                let handles = Rc::new(with_recorder(|recorder| register(recorder, &series.name)));
+                let handles = Rc::new(with_recorder(|recorder| register(recorder, series)));
                 let cached =
                     Cached { series: series.clone(), recorder, epoch, handles: handles.clone() };
                 let _displaced = CACHE.try_with(|cache| cache.borrow_mut().insert(cached));
                 handles
             }
 
-            fn register(recorder: &dyn Recorder, name: &Arc<str>) -> Handles {
+            fn register(recorder: &dyn Recorder, series: &Arc<Series>) -> Handles {
+                let name = &series.name;
                 static ORIGIN: Metadata<'static> =
                     Metadata::new("tower_bounded", $metrics::Level::INFO, None);
                 let key = |series: &'static str, reason: Option<Reason>| {
@@ -196,6 +223,8 @@ macro_rules! facade {
                 let help = "Time spent in the queue, by those that waited, however the wait ended.";
                 recorder.describe_histogram(wait.into(), Some(Unit::Seconds), help.into());
                 Handles {
+                    series: series.clone(),
+                    followed: Cell::new(series.followed()),
                     limit: gauge("bounded_limit", "Slots that may be held at once."),
                     in_flight: gauge("bounded_in_flight", "Slots that are held."),
                     capacity: gauge("bounded_queue_capacity", "Places in the queue."),
@@ -245,15 +274,23 @@ macro_rules! each {
     };
 }
 
+#[inline]
 pub(super) fn has_recorder() -> bool {
     let mut any = false;
-    each!(facade => any |= facade::has_recorder());
+    each!(facade => any |= facade::recorder().is_some());
     any
 }
 
+#[inline]
 pub(super) fn emit(series: &Arc<Series>, report: &Report) {
-    let epoch = series.epoch(report.when);
-    each!(facade => facade::emit(series, report, epoch));
+    each!(facade => facade::recorder().inspect(|&recorder| facade::emit(series, report, recorder)));
+}
+
+#[inline]
+pub(super) fn try_emit_release(index: usize) -> bool {
+    let mut done = true;
+    each!(facade => done &= facade::recorder().is_none_or(|at| facade::try_emit_release(index, at)));
+    done
 }
 
 /// Drops this thread's handles for a series.

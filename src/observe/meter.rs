@@ -6,6 +6,7 @@ use std::sync::{
 };
 
 use super::{Level, Report, facade, series::Series};
+use crate::slots::Slots;
 
 /// Moving a level only touches our own atomics, so it may be done under a lock. Reporting runs the
 /// user's recorder, so it may not.
@@ -41,6 +42,37 @@ impl Meter {
         meter
     }
 
+    /// Counts the permits of `slots` as in flight from now on. False if the series already follows
+    /// another limiter's.
+    pub(crate) fn follow(&self, slots: &'static Slots) -> bool {
+        self.series.follow(Some(slots))
+    }
+
+    pub(crate) fn stop_following(&self) {
+        self.series.follow(None);
+    }
+
+    /// Moves its contribution to a new meter.
+    pub(crate) fn hand_over(&mut self) -> Self {
+        use std::mem::take;
+        Self {
+            series: self.series.clone(),
+            limit: take(&mut self.limit),
+            capacity: take(&mut self.capacity),
+        }
+    }
+
+    /// Names its series to [`Self::try_report_release`].
+    pub(crate) fn index(&self) -> usize {
+        self.series.index
+    }
+
+    /// Reports a release for someone who has no meter at hand. False if that takes one.
+    #[inline]
+    pub(crate) fn try_report_release(index: usize) -> bool {
+        facade::try_emit_release(index)
+    }
+
     /// Whether anyone is listening, for those who would read a clock only to report it.
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
@@ -70,9 +102,7 @@ impl Meter {
 
     #[inline]
     pub(crate) fn report(&self, report: Report) {
-        if facade::has_recorder() {
-            facade::emit(&self.series, &report);
-        }
+        facade::emit(&self.series, &report);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Level, Report};
+use crate::slots::Slots;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Meter;
@@ -19,6 +20,25 @@ impl Meter {
     #[inline]
     pub(crate) fn for_batch(&self, _limit: usize) -> Self {
         Self
+    }
+
+    pub(crate) fn follow(&self, _slots: &'static Slots) -> bool {
+        true
+    }
+
+    pub(crate) fn stop_following(&self) {}
+
+    pub(crate) fn hand_over(&mut self) -> Self {
+        Self
+    }
+
+    pub(crate) fn index(&self) -> usize {
+        0
+    }
+
+    #[inline]
+    pub(crate) fn try_report_release(_index: usize) -> bool {
+        true
     }
 
     #[inline]

@@ -3,8 +3,6 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::Reason;
 
 /// A gauge that moves with traffic.
@@ -23,7 +21,6 @@ pub(crate) struct Report {
     /// How long each of the admitted or dropped had waited.
     pub(super) waited: Option<Duration>,
     pub(super) gauges: Gauges,
-    pub(super) when: When,
 }
 
 /// Which gauges may have moved. Each includes those before it.
@@ -35,26 +32,10 @@ pub(super) enum Gauges {
     All,
 }
 
-/// The time tells a meter when to register its handles afresh.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum When {
-    Known(Instant),
-    Now,
-    /// Not worth a clock read: the admission before it had one.
-    Unimportant,
-}
-
 impl Report {
-    const NOTHING: Self = Self {
-        admitted: 0,
-        aborted: 0,
-        dropped: None,
-        waited: None,
-        gauges: Gauges::None,
-        when: When::Now,
-    };
-    pub(crate) const RELEASED: Self =
-        Self { gauges: Gauges::InFlight, when: When::Unimportant, ..Self::NOTHING };
+    const NOTHING: Self =
+        Self { admitted: 0, aborted: 0, dropped: None, waited: None, gauges: Gauges::None };
+    pub(crate) const RELEASED: Self = Self { gauges: Gauges::InFlight, ..Self::NOTHING };
     pub(crate) const LEVELS: Self = Self { gauges: Gauges::Levels, ..Self::NOTHING };
     pub(crate) const SETTINGS: Self = Self { gauges: Gauges::All, ..Self::NOTHING };
 
@@ -80,9 +61,5 @@ impl Report {
 
     pub(crate) const fn without_levels(self) -> Self {
         Self { gauges: Gauges::None, ..self }
-    }
-
-    pub(crate) const fn at(self, now: Instant) -> Self {
-        Self { when: When::Known(now), ..self }
     }
 }

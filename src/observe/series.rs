@@ -4,6 +4,7 @@
 //! forgets a series, is right again at the next report.
 
 use std::{
+    cell::Cell,
     collections::HashMap,
     sync::{
         Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak,
@@ -12,24 +13,30 @@ use std::{
 };
 
 use slab::Slab;
-use tokio::time::Instant;
 
-use super::report::{Level, When};
-
-/// Handles are registered afresh about this often while there is traffic (2²⁷ ns is 134 ms), since
-/// an exporter that expires a series orphans its handles and tells nobody.
-const EPOCH_BITS: u32 = 27;
+use super::report::Level;
+use crate::slots::Slots;
 
 #[derive(Debug)]
 pub(super) struct Series {
     levels: [AtomicU64; 2],
-    epoch: AtomicU64,
+    /// Slots whose permits are in flight on top of `levels`. Reading them spares the usual limiter,
+    /// which has its name to itself, from counting every request twice.
+    followed: Mutex<Option<&'static Slots>>,
+    /// How often `followed` has changed.
+    version: AtomicU64,
     /// The limit and the queue's capacity. Wide, because each part may be `usize::MAX`.
     settings: Mutex<(u128, u128)>,
-    born: Instant,
     /// Small, and unique among living series: an index into each thread's handles.
     pub(super) index: usize,
     pub(super) name: Arc<str>,
+}
+
+/// A copy of [`Series::followed`] that can be read without its lock.
+#[derive(Clone, Copy)]
+pub(super) struct Followed {
+    slots: Option<&'static Slots>,
+    version: u64,
 }
 
 #[derive(Default)]
@@ -52,9 +59,9 @@ impl Series {
         }
         let series = Arc::new(Self {
             levels: Default::default(),
-            epoch: AtomicU64::new(0),
+            followed: Mutex::default(),
+            version: AtomicU64::new(0),
             settings: Mutex::default(),
-            born: Instant::now(),
             index: registry.indexes.insert(()),
             name: name.clone(),
         });
@@ -72,6 +79,35 @@ impl Series {
         self.levels[level as usize].load(SeqCst)
     }
 
+    /// False if it follows other slots already.
+    pub(super) fn follow(&self, slots: Option<&'static Slots>) -> bool {
+        let mut followed = lock(&self.followed);
+        if followed.is_some() && slots.is_some() {
+            return false;
+        }
+        *followed = slots;
+        self.version.fetch_add(1, SeqCst);
+        true
+    }
+
+    #[cold]
+    pub(super) fn followed(&self) -> Followed {
+        let slots = lock(&self.followed);
+        Followed { slots: *slots, version: self.version.load(SeqCst) }
+    }
+
+    #[inline]
+    pub(super) fn in_flight(&self, copy: &Cell<Followed>) -> u64 {
+        loop {
+            let Followed { slots, version } = copy.get();
+            let permits = slots.map_or(0, |slots| slots.counts().1 as u64);
+            if version == self.version.load(SeqCst) {
+                return permits.wrapping_add(self.level(Level::InFlight));
+            }
+            copy.set(self.followed());
+        }
+    }
+
     pub(super) fn change_settings(&self, from: (usize, usize), to: (usize, usize)) {
         let (limit, capacity) = &mut *lock(&self.settings);
         *limit = *limit + to.0 as u128 - from.0 as u128;
@@ -85,24 +121,6 @@ impl Series {
 
     pub(super) fn settings(&self) -> (u128, u128) {
         *lock(&self.settings)
-    }
-
-    /// Handles from another epoch may be orphans.
-    #[inline]
-    pub(super) fn epoch(&self, when: When) -> u64 {
-        let seen = self.epoch.load(SeqCst);
-        let now = match when {
-            When::Unimportant => return seen,
-            When::Known(now) => now,
-            When::Now => Instant::now(),
-        };
-        // A paused clock can lie before the birth of a series that another test made.
-        let age = now.checked_duration_since(self.born).unwrap_or_else(|| self.born - now);
-        let epoch = (age.as_nanos() >> EPOCH_BITS) as u64;
-        if epoch != seen {
-            self.epoch.store(epoch, SeqCst);
-        }
-        epoch
     }
 }
 

@@ -71,6 +71,6 @@ impl Tally {
 
     fn report(&self, report: Report, now: Instant) {
         let report = self.waiting_since.map_or(report, |since| report.waited(now - since));
-        self.meter.report(report.with_levels().at(now));
+        self.meter.report(report.with_levels());
     }
 }

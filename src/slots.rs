@@ -11,7 +11,7 @@ const ONE_RETURN: u64 = 2;
 /// Two counters that only rise, whose difference is the number of permits out. Counting the
 /// admitted therefore costs nothing extra, and no limit is too large to pack into a word.
 #[derive(Debug)]
-pub(super) struct Slots {
+pub(crate) struct Slots {
     taken: AtomicU64,
     returned: AtomicU64,
     /// How many permits may be out: the limit, less what costly permits hold beyond one slot.
@@ -19,14 +19,14 @@ pub(super) struct Slots {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Take {
+pub(crate) enum Take {
     Taken,
     Full,
     Shut,
 }
 
 impl Slots {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             taken: AtomicU64::new(0),
             returned: AtomicU64::new(0),
@@ -36,12 +36,13 @@ impl Slots {
 
     /// Takes one slot without the lock, unless the gate is shut.
     #[inline]
-    pub(super) fn take(&self) -> Take {
+    pub(crate) fn take(&self) -> Take {
         self.take_unless(SHUT, 1)
     }
 
     /// Takes a permit worth `cost` slots, for the lock's holder, who has shut the gate.
-    pub(super) fn take_locked(&self, cost: usize) -> bool {
+    #[inline]
+    pub(crate) fn take_locked(&self, cost: usize) -> bool {
         self.take_unless(0, cost) == Take::Taken
     }
 
@@ -75,40 +76,43 @@ impl Slots {
         (self.room.load(Acquire) as u64).saturating_sub(out) >= cost as u64
     }
 
-    pub(super) fn has_room_for(&self, cost: usize) -> bool {
+    #[inline]
+    pub(crate) fn has_room_for(&self, cost: usize) -> bool {
         self.fits(self.taken.load(Acquire), self.returned.load(Acquire), cost)
     }
 
     /// Returns a permit. True if the gate is shut, and the caller must now visit the lock.
     #[inline]
     #[must_use]
-    pub(super) fn give_back(&self) -> bool {
+    pub(crate) fn give_back(&self) -> bool {
         self.returned.fetch_add(ONE_RETURN, AcqRel) & SHUT != 0
     }
 
     /// The flag shares a word with the returns, so each return is either counted by the next
     /// look at the slots or sees the flag. None slips between the two.
-    pub(super) fn shut(&self) {
+    pub(crate) fn shut(&self) {
         self.returned.fetch_or(SHUT, AcqRel);
     }
 
-    pub(super) fn open(&self) {
+    pub(crate) fn open(&self) {
         self.returned.fetch_and(!SHUT, AcqRel);
     }
 
     /// Takes and returns a phantom permit. Whoever read the gate before it shut, and has yet to
     /// take its slot, now fails to and looks again.
-    pub(super) fn turn_back_takers(&self) {
-        self.taken.fetch_add(1, AcqRel);
+    pub(crate) fn turn_back_takers(&self) {
+        // The return comes first, so that the count never seems to pass the limit.
         self.returned.fetch_add(ONE_RETURN, AcqRel);
+        self.taken.fetch_add(1, AcqRel);
     }
 
-    pub(super) fn set_room(&self, room: usize) {
+    pub(crate) fn set_room(&self, room: usize) {
         self.room.store(room, Release);
     }
 
     /// Permits ever taken, and permits out now.
-    pub(super) fn counts(&self) -> (u64, usize) {
+    #[inline]
+    pub(crate) fn counts(&self) -> (u64, usize) {
         // In this order a race can only understate, so the count never seems to pass the limit.
         let taken = self.taken.load(Acquire);
         let returned = self.returned.load(Acquire) / ONE_RETURN;
