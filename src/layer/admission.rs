@@ -39,10 +39,6 @@ pub(crate) type Called<F, G, E> = Result<(F, G), Failure<E>>;
 pub(crate) struct Admission<S> {
     shared: Arc<Shared<S>>,
     stage: Stage,
-    /// How long it may wait for a slot and for the service together.
-    max_wait: Option<Duration>,
-    /// Named here because `Drop` cannot require that `S` be a service.
-    withdraw_if_idle: fn(&mut Desk<S>),
 }
 
 enum Stage {
@@ -60,51 +56,29 @@ struct Admitted {
     permit: Permit,
     /// Its key in [`Desk::admitted`].
     seat: u64,
-    since: Instant,
+    gives_up: Option<(Instant, Reason)>,
     sleep: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S> Admission<S> {
-    fn new<Req>(shared: Arc<Shared<S>>, stage: Stage, max_wait: Option<Duration>) -> Self
-    where
-        S: Service<Req>,
-    {
-        Self { shared, stage, max_wait, withdraw_if_idle: Desk::withdraw_if_idle }
-    }
-
-    pub(crate) fn for_slot<Req>(
-        shared: Arc<Shared<S>>,
-        waiter: Waiter,
-        max_wait: Option<Duration>,
-    ) -> Self
-    where
-        S: Service<Req>,
-    {
-        Self::new(shared, Stage::Slot(waiter), max_wait)
+    #[inline]
+    pub(crate) fn for_slot(shared: Arc<Shared<S>>, waiter: Waiter) -> Self {
+        Self { shared, stage: Stage::Slot(waiter) }
     }
 
     /// The caller has counted it in [`Desk::queued`].
-    pub(super) fn for_turn<Req>(
-        shared: Arc<Shared<S>>,
-        waiter: Waiter,
-        drive: Option<Drive>,
-    ) -> Self
-    where
-        S: Service<Req>,
-    {
-        Self::new(shared, Stage::Turn(waiter, drive), None)
+    pub(super) fn for_turn(shared: Arc<Shared<S>>, waiter: Waiter, drive: Option<Drive>) -> Self {
+        Self { shared, stage: Stage::Turn(waiter, drive) }
     }
 
-    pub(crate) fn for_service<Req>(
+    pub(crate) fn for_service(
         shared: Arc<Shared<S>>,
         permit: Permit,
         max_wait: Option<Duration>,
-    ) -> Self
-    where
-        S: Service<Req>,
-    {
-        let stage = Stage::admitted(&mut shared.lock(), permit, Instant::now());
-        Self::new(shared, stage, max_wait)
+    ) -> Self {
+        let at = max_wait.and_then(|max_wait| Instant::now().checked_add(max_wait));
+        let stage = Stage::admitted(&mut shared.lock(), permit, at.map(|at| (at, Reason::Timeout)));
+        Self { shared, stage }
     }
 
     /// Calls the service once it may be called. `prepare` gives the request, and what holds its slot.
@@ -118,13 +92,13 @@ impl<S> Admission<S> {
     {
         let granted = match &mut self.stage {
             Stage::Slot(waiter) => {
-                Some((ready!(waiter.poll_slot(cx)).map_err(Failure::Refused)?, waiter.since))
+                Some((ready!(waiter.poll_slot(cx)).map_err(Failure::Refused)?, waiter))
             }
             _ => None,
         };
         // Held from the poll to the call, so that nobody else uses up the readiness.
         let mut desk = self.shared.lock();
-        if let Some((permit, since)) = granted {
+        if let Some((permit, waiter)) = granted {
             if desk.admitted.is_empty() && !desk.failed {
                 match desk.poll_ready(cx) {
                     Poll::Ready(Ok(())) => {
@@ -135,12 +109,13 @@ impl<S> Admission<S> {
                     Poll::Pending => {}
                 }
             }
-            self.stage = Stage::admitted(&mut desk, permit, since);
+            let gives_up = waiter.gives_up(&permit.engine());
+            self.stage = Stage::admitted(&mut desk, permit, gives_up);
         }
         let permit = match &mut self.stage {
             Stage::Turn(waiter, drive) => ready!(poll_turn(&mut desk, waiter, *drive, cx))?,
             Stage::Admitted(admitted) => {
-                ready!(admitted.poll(&mut desk, self.max_wait, cx))?;
+                ready!(admitted.poll(&mut desk, cx))?;
                 let Stage::Admitted(admitted) = std::mem::replace(&mut self.stage, Stage::Done)
                 else {
                     unreachable!("just matched")
@@ -191,13 +166,17 @@ fn poll_turn<S: Service<Req>, Req>(
 }
 
 impl Stage {
-    fn admitted<S>(desk: &mut Desk<S>, permit: Permit, since: Instant) -> Self {
+    fn admitted<S>(
+        desk: &mut Desk<S>,
+        permit: Permit,
+        gives_up: Option<(Instant, Reason)>,
+    ) -> Self {
         desk.seats += 1;
         Self::Admitted(Box::new(Admitted {
             engine: permit.engine(),
             permit,
             seat: desk.seats,
-            since,
+            gives_up,
             sleep: None,
         }))
     }
@@ -207,7 +186,6 @@ impl Admitted {
     fn poll<S: Service<Req>, Req>(
         &mut self,
         desk: &mut Desk<S>,
-        max_wait: Option<Duration>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure<S::Error>>> {
         let abort = |reason| Poll::Ready(Err(Failure::Refused(self.engine.abort(reason))));
@@ -218,26 +196,32 @@ impl Admitted {
             return Poll::Ready(readiness.map_err(Failure::NotReady));
         }
         desk.admitted.insert(self.seat, cx.waker().clone());
-        if let Some(at) = max_wait.and_then(|max_wait| self.since.checked_add(max_wait)) {
+        if let Some((at, reason)) = self.gives_up {
             let sleep = self.sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
             ready!(sleep.as_mut().poll(cx));
-            return abort(Reason::Timeout);
+            return abort(reason);
         }
         Poll::Pending
     }
 }
 
 impl<S> Drop for Admission<S> {
+    #[inline]
     fn drop(&mut self) {
-        let seat = match &self.stage {
-            Stage::Slot(_) | Stage::Done => return,
-            Stage::Turn(..) => None,
-            Stage::Admitted(admitted) => Some(admitted.seat),
-        };
+        match &self.stage {
+            Stage::Slot(_) | Stage::Done => {}
+            Stage::Turn(..) => self.leave_desk(None),
+            Stage::Admitted(admitted) => self.leave_desk(Some(admitted.seat)),
+        }
+    }
+}
+
+impl<S> Admission<S> {
+    fn leave_desk(&self, seat: Option<u64>) {
         let mut desk = self.shared.lock();
         let next = seat.and_then(|seat| desk.leave_seat(seat));
         desk.queued -= usize::from(seat.is_none());
-        (self.withdraw_if_idle)(&mut desk);
+        desk.withdraw_if_idle();
         drop(desk);
         if let Some(next) = next {
             next.wake();

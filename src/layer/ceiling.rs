@@ -173,7 +173,25 @@ impl<S> Ceiling<S> {
         self.reservation.as_mut()?.take()
     }
 
-    /// Calls the inner service now if it can be, with `prepare` given the slot.
+    /// The inner service, if it can be called this instant. Otherwise its error, if it has failed.
+    #[inline]
+    fn ready_now<Req>(&mut self) -> Result<&mut S, Option<S::Error>>
+    where
+        S: Service<Req>,
+    {
+        let inner = self.inner.own().ok_or(None)?;
+        if std::mem::take(&mut self.ready) {
+            return Ok(inner);
+        }
+        match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Ok(inner),
+            Poll::Ready(Err(error)) => Err(Some(error)),
+            Poll::Pending => Err(None),
+        }
+    }
+
+    /// Calls the inner service now if it can be, with `prepare` given the slot. `max_wait` bounds
+    /// the wait of one that has a slot for a service that is not ready.
     #[inline]
     pub(crate) fn start<Req, G>(
         &mut self,
@@ -185,36 +203,58 @@ impl<S> Ceiling<S> {
     where
         S: Service<Req>,
     {
-        let permit = match arrival {
-            Arrival::Admitted(permit) => permit,
-            Arrival::Refused(rejection) => return Started::Failed(Failure::Refused(rejection)),
+        match arrival {
+            Arrival::Refused(rejection) => Started::Failed(Failure::Refused(rejection)),
             Arrival::Waiting(waiter) => {
-                let max_wait = max_wait(&self.engine);
-                return Started::Waiting(
-                    Admission::for_slot(self.share(), waiter, max_wait),
-                    request,
-                );
+                Started::Waiting(Admission::for_slot(self.share(), waiter), request)
             }
-        };
-        if let Some(inner) = self.inner.own() {
-            let readiness = match std::mem::take(&mut self.ready) {
-                true => Poll::Ready(Ok(())),
-                false => inner.poll_ready(&mut Context::from_waker(Waker::noop())),
-            };
-            match readiness {
-                Poll::Ready(Ok(())) => {
+            Arrival::Admitted(permit) => match self.ready_now() {
+                Ok(inner) => {
                     let guard = prepare(&mut request, permit);
-                    return Started::Running(inner.call(request), guard);
+                    Started::Running(inner.call(request), guard)
                 }
-                Poll::Ready(Err(error)) => {
-                    self.share().lock().failed = true;
-                    return Started::Failed(Failure::NotReady(error));
-                }
-                Poll::Pending => {}
-            }
+                Err(error) => self.start_unready(error, permit, max_wait, request),
+            },
+        }
+    }
+
+    #[cold]
+    fn start_unready<Req, G>(
+        &mut self,
+        error: Option<S::Error>,
+        permit: Permit,
+        max_wait: impl FnOnce(&Engine) -> Option<Duration>,
+        request: Req,
+    ) -> Started<S, Req, G>
+    where
+        S: Service<Req>,
+    {
+        if let Some(error) = error {
+            self.share().lock().failed = true;
+            return Started::Failed(Failure::NotReady(error));
         }
         let max_wait = max_wait(&self.engine);
         Started::Waiting(Admission::for_service(self.share(), permit, max_wait), request)
+    }
+
+    #[inline(never)]
+    fn call_slowly<Req>(&mut self, request: Req) -> ResponseFuture<S, Req, S::Future>
+    where
+        S: Service<Req, Error: Into<BoxError>>,
+    {
+        if self.reservation.is_some()
+            && self.ready
+            && Drive::current() == Some(Drive::Bypass)
+            && let Some(inner) = self.inner.own()
+        {
+            self.ready = false;
+            return ResponseFuture::new(Started::Running(inner.call(request), None));
+        }
+        let arrival =
+            self.reserved().unwrap_or_else(|| self.engine.arrive(&Claim::new(), Wants::SLOT));
+        ResponseFuture::new(
+            self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit)),
+        )
     }
 }
 
@@ -239,19 +279,16 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        if self.reservation.is_some()
-            && self.ready
-            && Drive::current() == Some(Drive::Bypass)
-            && let Some(inner) = self.inner.own()
-        {
-            self.ready = false;
-            return ResponseFuture::new(Started::Running(inner.call(request), None));
+        let is_plain = self.reservation.is_none();
+        let Some(permit) = is_plain.then(|| self.engine.take_free(&Claim::new())).flatten() else {
+            return self.call_slowly(request);
+        };
+        match self.ready_now() {
+            Ok(inner) => ResponseFuture::new(Started::Running(inner.call(request), Some(permit))),
+            Err(error) => {
+                ResponseFuture::new(self.start_unready(error, permit, Engine::max_wait, request))
+            }
         }
-        let arrival =
-            self.reserved().unwrap_or_else(|| self.engine.arrive(&Claim::new(), Wants::SLOT));
-        ResponseFuture::new(
-            self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit)),
-        )
     }
 }
 

@@ -67,26 +67,44 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut state = self.project().state;
-        loop {
-            let next = match state.as_mut().project() {
-                StateProj::Running { future, .. } => {
-                    let output = ready!(future.poll(cx));
-                    state.set(State::Ended { error: None });
-                    return Poll::Ready(output.map_err(Into::into));
-                }
-                StateProj::Waiting { admission, request } => {
-                    let prepare = |permit| (request.take().expect("called once"), Some(permit));
-                    match ready!(admission.poll_call(cx, prepare)) {
-                        Ok((future, permit)) => State::Running { future, permit },
-                        Err(failure) => State::Ended { error: Some(boxed(failure)) },
-                    }
-                }
-                StateProj::Ended { error } => {
-                    return Poll::Ready(Err(error.take().expect("polled after completion")));
-                }
-            };
-            state.set(next);
+        if !matches!(*state, State::Running { .. }) {
+            ready!(state.as_mut().poll_start(cx))?;
         }
+        let StateProj::Running { future, permit } = state.as_mut().project() else {
+            unreachable!("it has started")
+        };
+        let output = ready!(future.poll(cx));
+        let _released_after_the_future = permit.take();
+        state.set(State::Ended { error: None });
+        Poll::Ready(output.map_err(Into::into))
+    }
+}
+
+impl<S, Req, F> State<S, Req, F>
+where
+    S: Service<Req, Future = F, Error: Into<BoxError>>,
+{
+    /// Ready once it is running.
+    #[inline(never)]
+    fn poll_start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        let started = match self.as_mut().project() {
+            StateProj::Running { .. } => return Poll::Ready(Ok(())),
+            StateProj::Waiting { admission, request } => {
+                let prepare = |permit| (request.take().expect("called once"), Some(permit));
+                ready!(admission.poll_call(cx, prepare)).map_err(boxed)
+            }
+            StateProj::Ended { error } => Err(error.take().expect("polled after completion")),
+        };
+        Poll::Ready(match started {
+            Ok((future, permit)) => {
+                self.set(Self::Running { future, permit });
+                Ok(())
+            }
+            Err(error) => {
+                self.set(Self::Ended { error: None });
+                Err(error)
+            }
+        })
     }
 }
 

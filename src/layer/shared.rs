@@ -19,7 +19,8 @@ pub(crate) struct Desk<S> {
     /// It failed to get ready, and Tower's contract says not to use it again.
     pub(super) failed: bool,
     /// It was asked to get ready and has not been called since, so it may hold a reservation.
-    asked: bool,
+    /// This asks again, for those who cannot name its request type.
+    asked: Option<fn(&mut Self)>,
     /// Requests that wait for it in a queue, which keeps their order and their wakers.
     pub(super) queued: usize,
     /// Requests that have a slot and wait for it. It remembers only the last to have polled it.
@@ -32,7 +33,7 @@ impl<S> Shared<S> {
         Arc::new(Self(Mutex::new(Desk {
             service,
             failed: false,
-            asked: false,
+            asked: None,
             queued: 0,
             admitted: BTreeMap::new(),
             seats: 0,
@@ -59,7 +60,7 @@ impl<S> Desk<S> {
     where
         S: Service<Req>,
     {
-        self.asked = true;
+        self.asked = Some(|desk| drop(desk.poll_ready(&mut Context::from_waker(Waker::noop()))));
         let readiness = self.service.poll_ready(cx);
         self.failed = matches!(readiness, Poll::Ready(Err(_)));
         readiness
@@ -69,7 +70,7 @@ impl<S> Desk<S> {
     where
         S: Service<Req>,
     {
-        self.asked = false;
+        self.asked = None;
         self.service.call(request)
     }
 
@@ -80,14 +81,14 @@ impl<S> Desk<S> {
     }
 
     /// Frees what a ceiling beneath has reserved, if nobody is left to use it.
-    pub(super) fn withdraw_if_idle<Req>(&mut self)
-    where
-        S: Service<Req>,
-    {
-        if self.asked && !self.failed && self.queued == 0 && self.admitted.is_empty() {
-            let _ =
-                Drive::Withdraw.during(|| self.poll_ready(&mut Context::from_waker(Waker::noop())));
-            self.asked = false;
+    pub(super) fn withdraw_if_idle(&mut self) {
+        if let Some(ask) = self.asked
+            && !self.failed
+            && self.queued == 0
+            && self.admitted.is_empty()
+        {
+            Drive::Withdraw.during(|| ask(self));
+            self.asked = None;
         }
     }
 }

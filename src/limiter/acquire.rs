@@ -34,6 +34,18 @@ impl Future for Acquire {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Stage::Unpolled(engine, claim) = &self.0
+            && let Some(permit) = engine.take_free(claim)
+        {
+            self.0 = Stage::Done;
+            return Poll::Ready(Ok(permit));
+        }
+        self.poll_slowly(cx)
+    }
+}
+
+impl Acquire {
+    fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
         loop {
             let answer = match &mut self.0 {
                 Stage::Unpolled(engine, claim) => match engine.arrive(claim, Wants::SLOT) {

@@ -32,6 +32,8 @@ pub(crate) enum Arrival {
     Refused(Rejection),
 }
 
+// Aligned away from the `Arc`'s count, which other threads write while this is read.
+#[repr(align(64))]
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub(super) slots: Home,
@@ -92,7 +94,17 @@ impl Engine {
         self.slots.has_room_for(1)
     }
 
+    /// The whole of a usual arrival. Callers try it apart from [`Self::arrive`] so that the permit
+    /// stays in registers.
     #[inline]
+    pub(crate) fn take_free(self: &Arc<Self>, claim: &Claim) -> Option<Permit> {
+        (claim.is_simple() && self.slots.take() == Take::Taken).then(|| {
+            let permit = self.permit_for_a_free_slot();
+            self.meter.report(Report::admitted(1));
+            permit
+        })
+    }
+
     pub(crate) fn arrive(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
         let arrival = self.arrive_unreported(claim, wants);
         if matches!(arrival, Arrival::Admitted(_)) {
@@ -110,22 +122,27 @@ impl Engine {
             Take::Shut
         };
         if take == Take::Taken {
-            return Arrival::Admitted(match self.slots {
-                Home::Berth(berth) => Permit::light(berth),
-                Home::Own(_) => {
-                    self.meter.raise(Level::InFlight, 1);
-                    Permit::new(self.clone(), &Claim::new(), Lane::SLOTS)
-                }
-            });
+            return Arrival::Admitted(self.permit_for_a_free_slot());
         }
         self.arrive_slowly(claim, wants, take)
     }
 
-    #[inline(never)]
+    #[inline]
+    fn permit_for_a_free_slot(self: &Arc<Self>) -> Permit {
+        match self.slots {
+            Home::Berth(berth) => Permit::light(berth),
+            Home::Own(_) => {
+                self.meter.raise(Level::InFlight, 1);
+                Permit::new(self.clone(), &Claim::new(), Lane::SLOTS)
+            }
+        }
+    }
+
+    #[inline]
     fn arrive_slowly(self: &Arc<Self>, claim: &Claim, wants: Wants, take: Take) -> Arrival {
-        let is_short = !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
+        let is_short = || !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
         let reclaimed =
-            is_short && self.stalls.get().is_some_and(|stalls| stalls.reclaim(claim.cost));
+            self.stalls.get().is_some_and(|stalls| is_short() && stalls.reclaim(claim.cost));
         let cannot_wait = matches!(wants, Wants::Now(_)) || self.when_full == WhenFull::Reject;
         if take == Take::Full && cannot_wait && !reclaimed {
             return Arrival::Refused(self.refuse(Reason::Full));
@@ -144,7 +161,10 @@ impl Engine {
         claim: &Claim,
         lane: Lane,
     ) -> Result<Permit, Rejection> {
-        self.arrive(claim, Wants::Now(lane)).without_waiting()
+        match self.take_free(claim) {
+            Some(permit) => Ok(permit),
+            None => self.arrive(claim, Wants::Now(lane)).without_waiting(),
+        }
     }
 
     pub(super) fn release_one(&self) {

@@ -27,7 +27,7 @@ pub(crate) struct Waiter {
     /// Gone once the answer has been collected. It becomes the permit's.
     engine: Option<Arc<Engine>>,
     id: Id,
-    pub(crate) since: Instant,
+    since: Instant,
     polled: bool,
     /// A time limit of this waiter's own. The queue's is kept by the engine's alarm.
     expiry: Option<Box<Expiry>>,
@@ -62,6 +62,13 @@ impl Waiter {
         if let Some(at) = max_wait.and_then(|max_wait| self.since.checked_add(max_wait)) {
             self.expire(at, Reason::Timeout);
         }
+    }
+
+    /// When it would have given up, and why. That still bounds its wait for a service.
+    pub(crate) fn gives_up(&self, engine: &Engine) -> Option<(Instant, Reason)> {
+        let own = self.expiry.as_ref().map(|expiry| (expiry.at, expiry.reason));
+        let queues = engine.max_wait().and_then(|max_wait| self.since.checked_add(max_wait));
+        own.into_iter().chain(queues.map(|at| (at, Reason::Timeout))).min_by_key(|(at, _)| *at)
     }
 
     fn expire(&mut self, at: Instant, reason: Reason) {
