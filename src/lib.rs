@@ -44,6 +44,7 @@ mod observe;
 mod rejection;
 mod slots;
 mod sync;
+mod wake;
 
 #[doc(inline)]
 pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};

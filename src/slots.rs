@@ -94,6 +94,11 @@ impl Slots {
         self.returned.fetch_or(SHUT, AcqRel);
     }
 
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.returned.load(Acquire) & SHUT == 0
+    }
+
     pub(crate) fn open(&self) {
         self.returned.fetch_and(!SHUT, AcqRel);
     }

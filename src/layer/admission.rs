@@ -13,11 +13,12 @@ use tower::Service;
 
 use super::{
     drive::Drive,
-    shared::{Desk, Shared},
+    shared::{Desk, Inner, Shared},
 };
 use crate::{
     Permit, Reason, Rejection,
     limiter::{Engine, Progress, Waiter},
+    wake::discard,
 };
 
 /// Why the inner service was not called.
@@ -37,7 +38,7 @@ pub(crate) enum Started<S: Service<Req>, Req, G> {
 pub(crate) type Called<F, G, E> = Result<(F, G), Failure<E>>;
 
 pub(crate) struct Admission<S> {
-    shared: Arc<Shared<S>>,
+    service: Inner<S>,
     stage: Stage,
 }
 
@@ -62,13 +63,13 @@ struct Admitted {
 
 impl<S> Admission<S> {
     #[inline]
-    pub(crate) fn for_slot(shared: Arc<Shared<S>>, waiter: Waiter) -> Self {
-        Self { shared, stage: Stage::Slot(waiter) }
+    pub(super) fn for_slot(service: Inner<S>, waiter: Waiter) -> Self {
+        Self { service, stage: Stage::Slot(waiter) }
     }
 
     /// The caller has counted it in [`Desk::queued`].
     pub(super) fn for_turn(shared: Arc<Shared<S>>, waiter: Waiter, drive: Option<Drive>) -> Self {
-        Self { shared, stage: Stage::Turn(waiter, drive) }
+        Self { service: Inner::Shared(shared), stage: Stage::Turn(waiter, drive) }
     }
 
     pub(crate) fn for_service(
@@ -78,7 +79,7 @@ impl<S> Admission<S> {
     ) -> Self {
         let at = max_wait.and_then(|max_wait| Instant::now().checked_add(max_wait));
         let stage = Stage::admitted(&mut shared.lock(), permit, at.map(|at| (at, Reason::Timeout)));
-        Self { shared, stage }
+        Self { service: Inner::Shared(shared), stage }
     }
 
     /// Calls the service once it may be called. `prepare` gives the request, and what holds its slot.
@@ -90,39 +91,33 @@ impl<S> Admission<S> {
     where
         S: Service<Req>,
     {
-        let granted = match &mut self.stage {
-            Stage::Slot(waiter) => {
-                Some((ready!(waiter.poll_slot(cx)).map_err(Failure::Refused)?, waiter))
-            }
-            _ => None,
-        };
-        // Held from the poll to the call, so that nobody else uses up the readiness.
-        let mut desk = self.shared.lock();
-        if let Some((permit, waiter)) = granted {
-            if desk.admitted.is_empty() && !desk.failed {
-                match desk.poll_ready(cx) {
-                    Poll::Ready(Ok(())) => {
-                        let (request, guard) = prepare(permit);
-                        return Poll::Ready(Ok((desk.call(request), guard)));
-                    }
-                    Poll::Ready(Err(error)) => return Poll::Ready(Err(Failure::NotReady(error))),
-                    Poll::Pending => {}
-                }
+        if let Stage::Slot(waiter) = &mut self.stage {
+            let permit = ready!(waiter.poll_slot(cx)).map_err(Failure::Refused)?;
+            if let Some(service) = self.service.own()
+                && service.poll_ready(cx).map_err(Failure::NotReady)?.is_ready()
+            {
+                let (request, guard) = prepare(permit);
+                return Poll::Ready(Ok((service.call(request), guard)));
             }
             let gives_up = waiter.gives_up(&permit.engine());
-            self.stage = Stage::admitted(&mut desk, permit, gives_up);
+            self.stage = Stage::admitted(&mut self.service.share().lock(), permit, gives_up);
         }
+        // Held from the poll to the call, so that nobody else uses up the readiness.
+        let mut desk = self.service.share().lock();
         let permit = match &mut self.stage {
-            Stage::Turn(waiter, drive) => ready!(poll_turn(&mut desk, waiter, *drive, cx))?,
+            Stage::Turn(waiter, drive) => {
+                let permit = ready!(poll_turn(&mut desk, waiter, *drive, cx))?;
+                (desk.queued, desk.in_line) = (desk.queued - 1, desk.in_line - 1);
+                self.stage = Stage::Done;
+                permit
+            }
             Stage::Admitted(admitted) => {
                 ready!(admitted.poll(&mut desk, cx))?;
                 let Stage::Admitted(admitted) = std::mem::replace(&mut self.stage, Stage::Done)
                 else {
                     unreachable!("just matched")
                 };
-                if let Some(next) = desk.leave_seat(admitted.seat) {
-                    next.wake();
-                }
+                desk.leave_seat(admitted.seat);
                 admitted.permit
             }
             Stage::Slot(_) | Stage::Done => panic!("polled after completion"),
@@ -150,11 +145,12 @@ fn poll_turn<S: Service<Req>, Req>(
     drive: Option<Drive>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<Permit, Failure<S::Error>>> {
+    desk.in_line += usize::from(!waiter.was_polled());
     let answer = match waiter.poll(cx) {
         Progress::Waiting => return Poll::Pending,
         Progress::Answered(answer) => answer,
         Progress::Front if desk.failed => waiter.give_up(Reason::Closed),
-        Progress::Front => match ready!(Drive::maybe(drive, || desk.poll_ready(cx))) {
+        Progress::Front => match ready!(Drive::maybe(drive, || desk.poll_for_queue())) {
             Ok(()) => waiter.take_turn(),
             Err(error) => {
                 drop(waiter.give_up(Reason::Closed));
@@ -195,7 +191,7 @@ impl Admitted {
         if let Poll::Ready(readiness) = desk.poll_ready(cx) {
             return Poll::Ready(readiness.map_err(Failure::NotReady));
         }
-        desk.admitted.insert(self.seat, cx.waker().clone());
+        discard(desk.admitted.insert(self.seat, cx.waker().clone()));
         if let Some((at, reason)) = self.gives_up {
             let sleep = self.sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
             ready!(sleep.as_mut().poll(cx));
@@ -208,24 +204,24 @@ impl Admitted {
 impl<S> Drop for Admission<S> {
     #[inline]
     fn drop(&mut self) {
-        match &self.stage {
-            Stage::Slot(_) | Stage::Done => {}
-            Stage::Turn(..) => self.leave_desk(None),
-            Stage::Admitted(admitted) => self.leave_desk(Some(admitted.seat)),
+        if !matches!(self.stage, Stage::Slot(_) | Stage::Done) {
+            self.leave_desk();
         }
     }
 }
 
 impl<S> Admission<S> {
-    fn leave_desk(&self, seat: Option<u64>) {
-        let mut desk = self.shared.lock();
-        let next = seat.and_then(|seat| desk.leave_seat(seat));
-        desk.queued -= usize::from(seat.is_none());
-        desk.withdraw_if_idle();
-        drop(desk);
-        if let Some(next) = next {
-            next.wake();
+    fn leave_desk(&mut self) {
+        let mut desk = self.service.share().lock();
+        match &self.stage {
+            Stage::Turn(waiter, _) => {
+                desk.queued -= 1;
+                desk.in_line -= usize::from(waiter.was_polled());
+            }
+            Stage::Admitted(admitted) => desk.leave_seat(admitted.seat),
+            Stage::Slot(_) | Stage::Done => {}
         }
+        desk.withdraw_if_idle();
     }
 }
 

@@ -1,6 +1,7 @@
 //! A limiter in front of a service.
 
 use std::{
+    mem::take,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
     time::Duration,
@@ -14,7 +15,7 @@ use super::{
     admission::{Admission, Failure, Started},
     drive::Drive,
     reservation::Reservation,
-    shared::Shared,
+    shared::{Inner, Shared},
 };
 use crate::{
     Claim, Limiter, Permit, WhenFull,
@@ -73,51 +74,48 @@ impl<S> Layer<S> for CeilingLayer {
 pub struct Ceiling<S> {
     pub(crate) engine: Arc<Engine>,
     inner: Inner<S>,
-    /// The inner service is ours alone, and has said that it is ready.
-    ready: bool,
-    /// Boxed on first use, so that the other policies clone and move less.
-    reservation: Option<Box<Reservation>>,
+    readiness: Readiness,
+    reservation: Reservation,
+    /// Known once it has been cloned. A waiting call can then take a clone, and share nothing.
+    clone_inner: Option<fn(&S) -> S>,
 }
 
-/// The inner service is ours until a call has to wait, and then shared with the waiting futures.
-#[derive(Debug)]
-enum Inner<S> {
-    Own(S),
-    Shared(Arc<Shared<S>>),
-    Moving,
-}
-
-impl<S> Inner<S> {
-    #[inline]
-    fn own(&mut self) -> Option<&mut S> {
-        if matches!(self, Self::Shared(_)) {
-            self.try_reclaim();
-        }
-        if let Self::Own(service) = self { Some(service) } else { None }
-    }
-
-    fn try_reclaim(&mut self) {
-        if let Self::Shared(shared) = std::mem::replace(self, Self::Moving) {
-            *self = Shared::try_reclaim(shared).map_or_else(Self::Shared, Self::Own);
-        }
-    }
+/// What the inner service has said since it was last called, while it is ours alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Readiness {
+    #[default]
+    Unasked,
+    Pending,
+    Ready,
 }
 
 impl<S> Ceiling<S> {
     #[inline]
     fn new(engine: Arc<Engine>, inner: S) -> Self {
-        Self { engine, inner: Inner::Own(inner), ready: false, reservation: None }
+        let (readiness, reservation) = Default::default();
+        Self { engine, inner: Inner::Own(inner), readiness, reservation, clone_inner: None }
     }
 
-    pub(crate) fn share(&mut self) -> Arc<Shared<S>> {
-        let shared = match std::mem::replace(&mut self.inner, Inner::Moving) {
-            Inner::Own(service) => Shared::new(service),
-            Inner::Shared(shared) => shared,
-            Inner::Moving => unreachable!("nothing can panic during a move"),
-        };
-        self.ready = false;
-        self.inner = Inner::Shared(shared.clone());
+    pub(crate) fn share<Req>(&mut self) -> Arc<Shared<S>>
+    where
+        S: Service<Req>,
+    {
+        let shared = self.inner.share().clone();
+        if take(&mut self.readiness) != Readiness::Unasked {
+            shared.lock().note_asked();
+        }
         shared
+    }
+
+    /// Frees whatever the inner service has reserved for a call that will not come.
+    #[inline]
+    fn withdraw<Req>(&mut self)
+    where
+        S: Service<Req>,
+    {
+        if self.readiness != Readiness::Unasked {
+            self.share().lock().withdraw_if_idle();
+        }
     }
 
     /// While futures share the service they see to its readiness, and this says that it is ready.
@@ -127,50 +125,50 @@ impl<S> Ceiling<S> {
         S: Service<Req>,
     {
         if let Some(inner) = self.inner.own() {
-            self.ready = false;
-            ready!(inner.poll_ready(cx))?;
-            self.ready = true;
+            self.readiness = Readiness::Pending;
+            let readiness = ready!(inner.poll_ready(cx));
+            self.readiness = if readiness.is_ok() { Readiness::Ready } else { Readiness::Unasked };
+            readiness?;
         }
         Poll::Ready(Ok(()))
     }
 
     /// Readiness under [`WhenFull::Wait`].
+    #[inline]
     pub(crate) fn poll_reserve<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
     where
         S: Service<Req>,
     {
-        let reservation = self.reservation.get_or_insert_default();
         match Drive::current() {
             Some(Drive::Bypass) => return self.poll_inner(cx),
             Some(Drive::Withdraw) => {
-                // Only with a slot in hand did we ask anything of the inner service.
-                if let Some(Arrival::Admitted(_permit)) = reservation.take() {
-                    let _ = self.poll_inner(cx)?;
-                }
-                self.ready = false;
+                let _reserved = take(&mut self.reservation);
+                self.withdraw();
+                // Whoever stands between may poll us again only if we are woken.
+                cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            Some(Drive::PushBack) | None => ready!(reservation.poll(&self.engine, cx)),
+            Some(Drive::PushBack) | None => ready!(self.reservation.poll(&self.engine, cx)),
         }
-        if matches!(**reservation, Reservation::Refused(_)) {
+        if !matches!(self.reservation, Reservation::Held(_)) {
             return Poll::Ready(Ok(()));
         }
         let readiness = ready!(self.poll_inner(cx));
         if readiness.is_err() {
-            self.reservation = None;
+            self.reservation = Reservation::None;
         }
         Poll::Ready(readiness)
     }
 
     #[cfg(feature = "http")]
     pub(crate) fn has_reserved(&self) -> bool {
-        self.reservation.is_some()
+        !self.reservation.is_none()
     }
 
     /// What `poll_ready` reserved, if it did.
     #[inline]
     pub(crate) fn reserved(&mut self) -> Option<Arrival> {
-        self.reservation.as_mut()?.take()
+        self.reservation.take()
     }
 
     /// The inner service, if it can be called this instant. Otherwise its error, if it has failed.
@@ -180,13 +178,16 @@ impl<S> Ceiling<S> {
         S: Service<Req>,
     {
         let inner = self.inner.own().ok_or(None)?;
-        if std::mem::take(&mut self.ready) {
+        if take(&mut self.readiness) == Readiness::Ready {
             return Ok(inner);
         }
         match inner.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Ok(inner),
             Poll::Ready(Err(error)) => Err(Some(error)),
-            Poll::Pending => Err(None),
+            Poll::Pending => {
+                self.readiness = Readiness::Pending;
+                Err(None)
+            }
         }
     }
 
@@ -204,9 +205,17 @@ impl<S> Ceiling<S> {
         S: Service<Req>,
     {
         match arrival {
-            Arrival::Refused(rejection) => Started::Failed(Failure::Refused(rejection)),
+            Arrival::Refused(rejection) => {
+                self.withdraw();
+                Started::Failed(Failure::Refused(rejection))
+            }
             Arrival::Waiting(waiter) => {
-                Started::Waiting(Admission::for_slot(self.share(), waiter), request)
+                self.withdraw();
+                let service = match (&self.inner, self.clone_inner) {
+                    (Inner::Own(service), Some(clone)) => Inner::Own(clone(service)),
+                    _ => Inner::Shared(self.share()),
+                };
+                Started::Waiting(Admission::for_slot(service, waiter), request)
             }
             Arrival::Admitted(permit) => match self.ready_now() {
                 Ok(inner) => {
@@ -238,23 +247,20 @@ impl<S> Ceiling<S> {
     }
 
     #[inline(never)]
-    fn call_slowly<Req>(&mut self, request: Req) -> ResponseFuture<S, Req, S::Future>
+    fn start_slowly<Req>(&mut self, request: Req) -> Started<S, Req, Option<Permit>>
     where
-        S: Service<Req, Error: Into<BoxError>>,
+        S: Service<Req>,
     {
-        if self.reservation.is_some()
-            && self.ready
-            && Drive::current() == Some(Drive::Bypass)
-            && let Some(inner) = self.inner.own()
+        if self.engine.when_full() == WhenFull::Wait
+            && self.readiness == Readiness::Ready
+            && Drive::is_bypassing()
+            && let Ok(inner) = self.ready_now()
         {
-            self.ready = false;
-            return ResponseFuture::new(Started::Running(inner.call(request), None));
+            return Started::Running(inner.call(request), None);
         }
         let arrival =
             self.reserved().unwrap_or_else(|| self.engine.arrive(&Claim::new(), Wants::SLOT));
-        ResponseFuture::new(
-            self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit)),
-        )
+        self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit))
     }
 }
 
@@ -273,15 +279,23 @@ where
             WhenFull::Reject if self.engine.has_a_free_slot() => {
                 self.poll_inner(cx).map_err(Into::into)
             }
-            WhenFull::Reject | WhenFull::Queue(_) => Poll::Ready(Ok(())),
+            WhenFull::Reject => {
+                self.withdraw();
+                Poll::Ready(Ok(()))
+            }
+            WhenFull::Queue(_) => Poll::Ready(Ok(())),
         }
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let is_plain = self.reservation.is_none();
-        let Some(permit) = is_plain.then(|| self.engine.take_free(&Claim::new())).flatten() else {
-            return self.call_slowly(request);
+        let permit = match &self.reservation {
+            _ if self.engine.when_full() == WhenFull::Wait && Drive::is_bypassing() => None,
+            Reservation::None => self.engine.take_free(&Claim::new()),
+            Reservation::Held(_) | Reservation::Unmet(_) => self.reservation.take_held(),
+        };
+        let Some(permit) = permit else {
+            return ResponseFuture::new(self.start_slowly(request));
         };
         match self.ready_now() {
             Ok(inner) => ResponseFuture::new(Started::Running(inner.call(request), Some(permit))),
@@ -301,6 +315,6 @@ impl<S: Clone> Clone for Ceiling<S> {
             Inner::Shared(shared) => shared.lock().service.clone(),
             Inner::Moving => unreachable!("nothing can panic during a move"),
         };
-        Self::new(self.engine.clone(), inner)
+        Self { clone_inner: Some(S::clone), ..Self::new(self.engine.clone(), inner) }
     }
 }

@@ -27,6 +27,11 @@ impl Drive {
     }
 
     #[inline]
+    pub(crate) fn is_bypassing() -> bool {
+        Self::current() == Some(Self::Bypass)
+    }
+
+    #[inline]
     pub(crate) fn maybe<R>(drive: Option<Self>, call: impl FnOnce() -> R) -> R {
         match drive {
             Some(drive) => drive.during(call),

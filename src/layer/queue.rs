@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
     time::Duration,
 };
 
@@ -41,6 +41,9 @@ use crate::{
 /// All the services that one layer wraps share the queue's capacity, but one that is not ready
 /// holds up only its own requests. If an inner service fails to get ready, the request at the
 /// front gets that error, and all later ones are refused with [`Reason::Closed`].
+///
+/// The inner service's `poll_ready` and `call` run under a lock, so they must not call this same
+/// service. The futures that they return may.
 #[derive(Clone, Debug)]
 pub struct QueueLayer {
     pub(crate) engine: Arc<Engine>,
@@ -99,8 +102,8 @@ impl<S> Queued<S> {
         if desk.failed {
             return Started::Failed(Failure::Refused(self.engine.refuse(Reason::Closed)));
         }
-        let readiness = match desk.queued {
-            0 => Drive::maybe(drive, || desk.poll_ready(&mut Context::from_waker(Waker::noop()))),
+        let readiness = match desk.in_line {
+            0 => Drive::maybe(drive, || desk.poll_for_queue()),
             _ => Poll::Pending,
         };
         let rejection = match readiness {
@@ -115,6 +118,7 @@ impl<S> Queued<S> {
             Poll::Pending => {
                 // Unlocked, because an arrival can drop a stalled request, and with it anything.
                 desk.queued += 1;
+                desk.usher.get_or_insert_with(|| self.lane.usher(&self.engine));
                 drop(desk);
                 match self.engine.arrive(claim, Wants::Turn(self.lane)) {
                     Arrival::Waiting(mut waiter) => {
@@ -151,11 +155,10 @@ impl<S> Queued<S> {
         use std::ops::ControlFlow::{Break, Continue};
 
         let mut desk = self.shared.lock();
-        let noop = &mut Context::from_waker(Waker::noop());
         let readiness = if desk.failed {
             Poll::Pending
         } else {
-            Drive::Bypass.during(|| desk.poll_ready(noop))
+            Drive::Bypass.during(|| desk.poll_for_queue())
         };
         let outcome = match readiness {
             Poll::Pending => Continue(request),
@@ -167,9 +170,8 @@ impl<S> Queued<S> {
                 Err(rejection) => Started::Failed(Failure::Refused(rejection)),
             }),
         };
-        drop(desk);
-        // The service has just been given a waker that wakes nobody.
-        self.engine.nudge(self.lane);
+        // That may have used up a readiness that the front was called for, and its waker with it.
+        crate::wake::wake(desk.usher.clone());
         outcome
     }
 }

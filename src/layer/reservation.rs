@@ -6,46 +6,67 @@ use std::{
 };
 
 use crate::{
-    Claim, Permit, Rejection,
-    limiter::{Arrival, Engine, Waiter, Wants},
+    Claim, Permit,
+    limiter::{Arrival, Engine, Wants},
 };
 
 #[derive(Debug, Default)]
 pub(crate) enum Reservation {
     #[default]
     None,
-    Waiting(Waiter),
     Held(Permit),
-    /// Kept for `call`: an error from `poll_ready` would tell Tower that the service is dead.
-    Refused(Rejection),
+    /// Waiting, or refused. A refusal is kept for `call`: an error from `poll_ready` would tell
+    /// Tower that the service is dead. Boxed, so that a service stays cheap to clone and move.
+    Unmet(Box<Arrival>),
 }
 
 impl Reservation {
     #[inline]
     pub(crate) fn poll(&mut self, engine: &Arc<Engine>, cx: &mut Context<'_>) -> Poll<()> {
-        if matches!(self, Self::None) {
-            *self = match engine.arrive(&Claim::new(), Wants::SLOT) {
-                Arrival::Admitted(permit) => Self::Held(permit),
-                Arrival::Waiting(waiter) => Self::Waiting(waiter),
-                Arrival::Refused(rejection) => Self::Refused(rejection),
+        if self.is_none() {
+            *self = match engine.take_free(&Claim::new()) {
+                Some(permit) => Self::Held(permit),
+                None => Self::Unmet(Box::new(engine.arrive(&Claim::new(), Wants::SLOT))),
             };
         }
-        if let Self::Waiting(waiter) = self {
-            *self = ready!(waiter.poll_slot(cx)).map_or_else(Self::Refused, Self::Held);
+        if matches!(self, Self::Held(_)) { Poll::Ready(()) } else { self.poll_unmet(cx) }
+    }
+
+    fn poll_unmet(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Self::Unmet(arrival) = self
+            && let Arrival::Waiting(waiter) = &mut **arrival
+        {
+            **arrival =
+                ready!(waiter.poll_slot(cx)).map_or_else(Arrival::Refused, Arrival::Admitted);
+        }
+        if matches!(self, Self::Unmet(arrival) if matches!(**arrival, Arrival::Admitted(_)))
+            && let Some(Arrival::Admitted(permit)) = self.take()
+        {
+            *self = Self::Held(permit);
         }
         Poll::Ready(())
     }
 
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<Arrival> {
-        if matches!(self, Self::None) {
-            return None;
+    pub(crate) fn is_none(&self) -> bool {
+        matches!(self, Self::None)
+    }
+
+    #[inline]
+    pub(crate) fn take_held(&mut self) -> Option<Permit> {
+        match std::mem::take(self) {
+            Self::Held(permit) => return Some(permit),
+            other => *self = other,
         }
+        None
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Arrival> {
         match std::mem::take(self) {
             Self::None => None,
-            Self::Waiting(waiter) => Some(Arrival::Waiting(waiter)),
             Self::Held(permit) => Some(Arrival::Admitted(permit)),
-            Self::Refused(rejection) => Some(Arrival::Refused(rejection)),
+            Self::Unmet(arrival) => Some(*arrival),
         }
     }
 }

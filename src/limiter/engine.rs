@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use super::{
     berth::Home,
     claim::Claim,
+    lane::Lane,
     permit::Permit,
     policy::{Queue, WhenFull},
     stall::Stalls,
     state::{Decision, Notice, Phase, State, Step, Wants},
-    tenants::{Lane, TenantId},
+    tenants::TenantId,
     waiter::Waiter,
 };
 use crate::{
@@ -23,9 +24,11 @@ use crate::{
     observe::{Level, Meter, Report},
     slots::Take,
     sync::Mutex,
+    wake::wake,
 };
 
 /// How an arrival ended, so far.
+#[derive(Debug)]
 pub(crate) enum Arrival {
     Admitted(Permit),
     Waiting(Waiter),
@@ -91,7 +94,7 @@ impl Engine {
 
     #[inline]
     pub(crate) fn has_a_free_slot(&self) -> bool {
-        self.slots.has_room_for(1)
+        self.slots.is_open() && self.slots.has_room_for(1)
     }
 
     /// The whole of a usual arrival. Callers try it apart from [`Self::arrive`] so that the permit
@@ -195,12 +198,6 @@ impl Engine {
         self.step(|_, _| ());
     }
 
-    /// Has the front of a lane try its resource again.
-    #[cfg(feature = "http")]
-    pub(crate) fn nudge(&self, lane: Lane) {
-        self.step(|state, step| state.nudge(step, lane));
-    }
-
     pub(crate) fn set_limit(&self, limit: usize) {
         self.step(|state, step| {
             self.meter.set_limit(limit);
@@ -238,7 +235,7 @@ impl Engine {
         Stats {
             limit: state.limit,
             in_flight: state.in_flight(&self.slots),
-            uncollected: state.uncollected,
+            uncollected: state.uncollected + state.called,
             queued: state.waiters.len(),
             admitted: self.slots.counts().0 - state.phantoms,
             dropped: drops.iter().sum(),
@@ -283,9 +280,7 @@ impl Engine {
         }
         self.meter.report(Report::LEVELS);
         for Notice { waker, .. } in &mut step.notices {
-            if let Some(waker) = waker.take() {
-                waker.wake();
-            }
+            wake(waker.take());
         }
     }
 }

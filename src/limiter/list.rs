@@ -12,10 +12,12 @@ use super::policy::End;
 pub(super) struct Id(NonZeroUsize);
 
 impl Id {
+    #[inline]
     pub(super) fn new(key: usize) -> Self {
         Self(NonZeroUsize::MIN.saturating_add(key))
     }
 
+    #[inline]
     pub(super) fn key(self) -> usize {
         self.0.get() - 1
     }
@@ -24,7 +26,7 @@ impl Id {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Links {
     pub(super) older: Option<Id>,
-    newer: Option<Id>,
+    pub(super) newer: Option<Id>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +36,7 @@ pub(super) struct List {
 }
 
 impl List {
+    #[inline]
     pub(super) fn end(&self, end: End) -> Option<Id> {
         match end {
             End::Oldest => self.oldest,

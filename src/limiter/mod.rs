@@ -6,6 +6,7 @@ mod berth;
 mod claim;
 mod drain;
 mod engine;
+mod lane;
 mod limit;
 mod list;
 #[cfg(test)]
@@ -32,8 +33,8 @@ pub use self::{
 };
 pub(crate) use self::{
     engine::{Arrival, Engine},
+    lane::Lane,
     state::Wants,
-    tenants::Lane,
     waiter::{Progress, Waiter},
 };
 #[cfg(feature = "http")]

@@ -2,12 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{
-    berth::Berth,
-    claim::Claim,
-    engine::Engine,
-    tenants::{Lane, TenantId},
-};
+use super::{berth::Berth, claim::Claim, engine::Engine, lane::Lane, tenants::TenantId};
 
 /// A held slot. Dropping it gives the slot back.
 ///

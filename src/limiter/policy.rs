@@ -21,6 +21,7 @@ pub enum WhenFull {
 
 impl WhenFull {
     /// Both other policies are queues too: one with no places, and one with no end.
+    #[inline]
     pub(super) fn queue(self) -> Queue {
         match self {
             Self::Reject => Queue::fifo(0),

@@ -12,9 +12,10 @@ use tokio::time::Instant;
 use super::{
     alarm::Alarms,
     claim::Claim,
+    lane::Lane,
     list::Id,
     policy::{End, Order, Queue},
-    tenants::{Lane, TenantId},
+    tenants::TenantId,
     wait_list::{Standing, WaitList},
 };
 use crate::{Reason, slots::Slots};
@@ -87,6 +88,8 @@ pub(super) struct State {
     pub(super) phantoms: u64,
     /// Slots granted to futures that have yet to be polled and collect them.
     pub(super) uncollected: usize,
+    /// Waiters that are [`Standing::Called`].
+    pub(super) called: usize,
     /// A costly waiter whose turn has come. Slots are saved for it, or small ones would starve it.
     saving_for: Option<Id>,
     pub(super) waiters: WaitList,
@@ -106,6 +109,7 @@ impl State {
             held_by_keys: 0,
             phantoms,
             uncollected: 0,
+            called: 0,
             saving_for: None,
             waiters: WaitList::default(),
             drains: Slab::new(),
@@ -117,6 +121,7 @@ impl State {
         slots.counts().1 + self.surplus
     }
 
+    #[inline]
     pub(super) fn arrive(&mut self, step: &mut Step<'_>, claim: &Claim, wants: Wants) -> Decision {
         let lane = wants.lane();
         if let Some(reason) = self.turns_away(step, claim, lane) {
@@ -140,6 +145,7 @@ impl State {
     }
 
     /// The refusals that do not depend on who is waiting.
+    #[inline]
     fn turns_away(&self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
         if self.phase != Phase::Open {
             return Some(Reason::Closed);
@@ -190,13 +196,15 @@ impl State {
     }
 
     /// The oldest waiter, and when the queue gives up on it.
+    #[inline]
     pub(super) fn next_expiry(&self) -> Option<(Id, Instant)> {
         let max_wait = self.queue.max_wait?;
         let oldest = self.waiters.oldest()?;
         Some((oldest, self.waiters[oldest].since.checked_add(max_wait)?))
     }
 
-    fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
+    #[inline]
+    pub(super) fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
         let common_held = || self.in_flight(slots).saturating_sub(self.held_by_keys);
         let end = match self.queue.order {
             Order::Fifo => End::Oldest,
@@ -207,27 +215,14 @@ impl State {
         Some(self.saving_for.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
     }
 
-    /// Who should try a lane's resource: the first in line that has ever been polled.
-    pub(super) fn polled_front(&mut self, slots: &Slots, lane: Lane) -> Option<Id> {
-        loop {
-            let id = self.front(slots, lane)?;
-            if self.waiters[id].standing != Standing::Unpolled {
-                return Some(id);
-            }
-            self.waiters.set_aside(id);
-        }
-    }
-
-    /// Wakes the front of a lane, because the waker that its resource holds may be a stale one.
+    /// Passes the front of a lane to the next in line.
     pub(super) fn nudge(&mut self, step: &mut Step<'_>, lane: Lane) {
-        if let Some(id) = self.polled_front(step.slots, lane) {
-            let entry = &mut self.waiters[id];
-            entry.standing = Standing::Trying;
-            step.notices.push(Notice { waker: entry.waker.take(), ended: None });
-        }
+        let waker = self.call_front(step.slots, lane);
+        step.notices.push(Notice { waker, ended: None });
     }
 
     /// Gives a waiter its slots, if they are free.
+    #[inline]
     pub(super) fn admit(&mut self, step: &mut Step<'_>, id: Id) -> bool {
         let (claim, lane) = (self.waiters[id].claim, self.waiters[id].lane);
         let fits = self.take(step, &claim, lane);
@@ -239,7 +234,7 @@ impl State {
     }
 
     pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
-        let was_trying = self.waiters[id].standing == Standing::Trying;
+        let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
         self.saving_for.take_if(|saved| *saved == id);
         let entry = &mut self.waiters[id];
@@ -251,6 +246,7 @@ impl State {
         }
     }
 
+    #[inline]
     fn take(&mut self, step: &mut Step<'_>, claim: &Claim, lane: Lane) -> bool {
         self.shut_gate(step.slots);
         if !step.slots.take_locked(claim.cost) {
@@ -316,6 +312,7 @@ impl State {
         self.waiters.len() == 0 && self.in_flight(slots) == 0
     }
 
+    #[inline]
     fn shut_gate(&mut self, slots: &Slots) {
         if !self.gate_shut {
             self.gate_shut = true;

@@ -3,35 +3,14 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use super::{claim::Key, list::List};
-
-/// What a waiter waits for: one of the limiter's slots, or its turn at one outside resource.
-///
-/// Lanes share the queue's capacity but not its order, so a service that is not ready holds up
-/// nobody who wants another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lane(u64);
-
-impl Lane {
-    pub(crate) const SLOTS: Self = Self(0);
-
-    pub(crate) fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
-    }
-}
+use super::{claim::Key, lane::Lane, list::List};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TenantId {
     pub(super) lane: Lane,
     pub(super) key: Option<Key>,
-}
-
-impl TenantId {
-    const COMMON: Self = Self { lane: Lane::SLOTS, key: None };
 }
 
 #[derive(Debug, Default)]
@@ -89,19 +68,29 @@ impl Tenant {
 pub(super) struct Tenants {
     /// Those with no key. They stay out of the trees, so a limiter with no keys never walks one.
     common: Tenant,
+    /// The lane that `common` stands for. While nobody is in it, another lane may take it over.
+    common_lane: Lane,
     others: BTreeMap<TenantId, Tenant>,
     serve: BTreeSet<ServeRank>,
     shed: BTreeSet<ShedRank>,
 }
 
 impl Tenants {
+    #[inline]
+    fn common_id(&self) -> TenantId {
+        TenantId { lane: self.common_lane, key: None }
+    }
+
     pub(super) fn get(&self, id: TenantId) -> Option<&Tenant> {
-        if id == TenantId::COMMON { Some(&self.common) } else { self.others.get(&id) }
+        if id == self.common_id() { Some(&self.common) } else { self.others.get(&id) }
     }
 
     #[inline]
     pub(super) fn update(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant)) {
-        if id == TenantId::COMMON {
+        if id.key.is_none() && self.common.wanted == 0 && !self.others.contains_key(&id) {
+            self.common_lane = id.lane;
+        }
+        if id == self.common_id() {
             return change(&mut self.common);
         }
         let tenant = self.others.entry(id).or_default();
@@ -125,7 +114,7 @@ impl Tenants {
         lane: Lane,
         common_held: impl FnOnce() -> usize,
     ) -> Option<&List> {
-        let common = self.common.rows.last().filter(|_| lane == Lane::SLOTS).map(|row| &row.1);
+        let common = self.common.rows.last().filter(|_| lane == self.common_lane).map(|row| &row.1);
         if self.serve.is_empty() {
             return common;
         }
@@ -133,7 +122,7 @@ impl Tenants {
         let Some(&rank) = self.serve.range(from..).next().filter(|rank| rank.0 == lane) else {
             return common;
         };
-        if common.is_some() && self.common.serve_rank(TenantId::COMMON, common_held()) < Some(rank)
+        if common.is_some() && self.common.serve_rank(self.common_id(), common_held()) < Some(rank)
         {
             return common;
         }
@@ -142,7 +131,7 @@ impl Tenants {
 
     /// The tenant to shed from, and the lowest priority that it has in line.
     pub(super) fn to_shed(&self) -> Option<(TenantId, i8)> {
-        let ranks = self.common.shed_rank(TenantId::COMMON).into_iter();
+        let ranks = self.common.shed_rank(self.common_id()).into_iter();
         ranks.chain(self.shed.first().copied()).min().map(|(priority, _, id)| (id, priority))
     }
 }

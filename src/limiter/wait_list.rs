@@ -1,6 +1,7 @@
 //! The waiters, by age and in the order that they will be served.
 
 use std::{
+    iter::successors,
     ops::{Index, IndexMut},
     task::Waker,
 };
@@ -10,9 +11,10 @@ use tokio::time::Instant;
 
 use super::{
     claim::Claim,
+    lane::Lane,
     list::{Id, Links, List, release_if_empty},
     policy::End,
-    tenants::{Lane, TenantId, Tenants},
+    tenants::{TenantId, Tenants},
 };
 use crate::Reason;
 
@@ -24,7 +26,9 @@ pub(super) enum Standing {
     /// its place in the queue but is out of the line until it is polled.
     SetAside,
     InLine,
-    /// In line, and told to try its lane's resource. It may be the one whom the resource wakes.
+    /// In line, and woken to try its lane's resource.
+    Called,
+    /// In line, and has found its lane's resource not ready.
     Trying,
     /// Out of the queue, with an answer that it has yet to collect.
     Answered(Result<(), Reason>),
@@ -37,11 +41,14 @@ pub(super) struct Entry {
     pub(super) since: Instant,
     pub(super) standing: Standing,
     pub(super) waker: Option<Waker>,
+    /// Its number in order of arrival, since `since` can tie.
+    number: u64,
     by_age: Links,
     in_row: Links,
 }
 
 impl Entry {
+    #[inline]
     pub(super) fn tenant(&self) -> TenantId {
         TenantId { lane: self.lane, key: self.claim.key }
     }
@@ -63,18 +70,22 @@ pub(super) struct WaitList {
 }
 
 impl WaitList {
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.queued
     }
 
+    #[inline]
     pub(super) fn oldest(&self) -> Option<Id> {
         self.by_age.end(End::Oldest)
     }
 
+    #[inline]
     pub(super) fn push(&mut self, claim: Claim, lane: Lane, since: Instant) -> Id {
         let (standing, links) = (Standing::Unpolled, Links::default());
-        let entry =
-            Entry { claim, lane, since, standing, waker: None, by_age: links, in_row: links };
+        self.turns += 1;
+        let (number, by_age, in_row) = (self.turns, links, links);
+        let entry = Entry { claim, lane, since, standing, waker: None, number, by_age, in_row };
         let id = Id::new(self.entries.insert(entry));
         let newest = self.by_age.end(End::Newest);
         self.by_age.insert_after(&mut self.entries, |entry| &mut entry.by_age, newest, id);
@@ -88,18 +99,24 @@ impl WaitList {
         self[id].standing = Standing::SetAside;
     }
 
-    /// Puts one that was set aside back in line, by age as far as that is known without a search.
+    /// Puts one that was set aside back in line, by age. The search is cut short, so that its cost
+    /// does not grow with the queue.
     pub(super) fn bring_back(&mut self, id: Id) {
+        const LONGEST_SEARCH: usize = 64;
         self.join_line(id, 0, |row, entries| {
             let entry = &entries[id.key()];
+            let is_older = |other: &Id| entries[other.key()].number < entry.number;
             let neighbour =
                 entry.by_age.older.filter(|older| entries[older.key()].is_beside(entry));
-            neighbour
-                .or(row.end(End::Newest).filter(|newest| entries[newest.key()].since < entry.since))
+            neighbour.or(row.end(End::Newest).filter(is_older)).or_else(|| {
+                let row = successors(row.end(End::Oldest), |id| entries[id.key()].in_row.newer);
+                row.take(LONGEST_SEARCH).take_while(is_older).last()
+            })
         });
     }
 
     /// Takes a waiter out of the queue. Its entry stays until it collects the answer.
+    #[inline]
     pub(super) fn answer(&mut self, id: Id, answer: Result<(), Reason>) {
         let cost = self[id].claim.cost;
         if self[id].standing == Standing::SetAside {
@@ -114,6 +131,7 @@ impl WaitList {
     }
 
     /// Forgets a waiter that has been answered.
+    #[inline]
     pub(super) fn remove(&mut self, id: Id) -> Entry {
         let entry = self.entries.remove(id.key());
         release_if_empty(&mut self.entries);
@@ -188,12 +206,14 @@ impl WaitList {
 impl Index<Id> for WaitList {
     type Output = Entry;
 
+    #[inline]
     fn index(&self, id: Id) -> &Entry {
         &self.entries[id.key()]
     }
 }
 
 impl IndexMut<Id> for WaitList {
+    #[inline]
     fn index_mut(&mut self, id: Id) -> &mut Entry {
         &mut self.entries[id.key()]
     }

@@ -13,13 +13,13 @@ use super::{
     alarm::RuntimeId,
     claim::Claim,
     engine::Engine,
+    lane::Lane,
     list::Id,
     permit::Permit,
     state::{State, Step},
-    tenants::Lane,
     wait_list::{Entry, Standing},
 };
-use crate::{Reason, Rejection};
+use crate::{Reason, Rejection, wake::discard};
 
 /// A place in the queue. Dropping it gives up the place, or the slot if one was granted.
 #[derive(Debug)]
@@ -49,6 +49,7 @@ pub(crate) enum Progress {
 }
 
 impl Waiter {
+    #[inline]
     pub(super) fn new(engine: Arc<Engine>, id: Id, since: Instant, claim: &Claim) -> Self {
         let mut waiter = Self { engine: Some(engine), id, since, polled: false, expiry: None };
         if let Some(deadline) = claim.deadline {
@@ -77,6 +78,11 @@ impl Waiter {
         }
     }
 
+    #[inline]
+    pub(crate) fn was_polled(&self) -> bool {
+        self.polled
+    }
+
     /// Waits for a slot.
     #[inline]
     pub(crate) fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
@@ -101,11 +107,15 @@ impl Waiter {
         let mut waker = Some(cx.waker().clone());
         let mut state = engine.state.lock();
         // So does the usual first poll: nothing changes but that the waiter can now be woken.
-        let entry = &mut state.waiters[id];
+        let Entry { lane, standing, .. } = state.waiters[id];
+        let has_a_front = |front: Id| {
+            matches!(state.waiters[front].standing, Standing::Called | Standing::Trying)
+        };
         let mut is_front = false;
-        if entry.lane == Lane::SLOTS
-            && matches!(entry.standing, Standing::Unpolled | Standing::InLine)
+        if matches!(standing, Standing::Unpolled | Standing::InLine)
+            && (lane == Lane::SLOTS || state.front(&engine.slots, lane).is_some_and(has_a_front))
         {
+            let entry = &mut state.waiters[id];
             entry.standing = Standing::InLine;
             std::mem::swap(&mut entry.waker, &mut waker);
         } else {
@@ -116,6 +126,7 @@ impl Waiter {
         let answered = state.collect(id);
         let unarmed = runtime.filter(|&runtime| !state.has_alarm(runtime));
         drop(state);
+        discard(waker);
 
         if let Some(entry) = answered {
             return Progress::Answered(self.conclude(&entry));
@@ -154,16 +165,18 @@ impl Waiter {
     ) -> Result<Permit, Rejection> {
         let id = self.id;
         let engine = self.engine.as_ref().expect("polled after completion");
-        let (entry, _own_waker) = engine.step(|state, step| {
+        let (entry, own_waker) = engine.step(|state, step| {
             let own_waker = state.waiters[id].waker.take();
             if !matches!(state.waiters[id].standing, Standing::Answered(_)) {
                 answer(state, step, id);
             }
             (state.collect(id), own_waker)
         });
+        discard(own_waker);
         self.conclude(&entry.expect("the waiter was just answered"))
     }
 
+    #[inline]
     fn conclude(&mut self, entry: &Entry) -> Result<Permit, Rejection> {
         let engine = self.engine.take().expect("polled after completion");
         match entry.standing {
@@ -183,7 +196,7 @@ impl Drop for Waiter {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self, id: Id) -> Option<Entry> {
         let Standing::Answered(answer) = self.waiters[id].standing else { return None };
         let entry = self.waiters.remove(id);
@@ -201,12 +214,13 @@ impl State {
             Standing::SetAside => self.waiters.bring_back(id),
             _ => {}
         }
+        let was_front = self.stand_down(id);
         self.waiters[id].standing = Standing::InLine;
         std::mem::swap(&mut self.waiters[id].waker, waker);
         let is_front = lane != Lane::SLOTS && self.polled_front(step.slots, lane) == Some(id);
         if is_front {
             self.waiters[id].standing = Standing::Trying;
-        } else if before == Standing::Trying {
+        } else if was_front {
             self.nudge(step, lane);
         }
         is_front

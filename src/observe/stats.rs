@@ -14,8 +14,8 @@ pub struct Stats {
     pub limit: usize,
     /// Slots that are held. It can exceed a limit that has just been lowered.
     pub in_flight: usize,
-    /// The part of `in_flight` that was granted to futures which have not been polled since. If it
-    /// stays above zero, someone is keeping a future that they have stopped polling.
+    /// Turns that have come for futures which have not been polled since. A ceiling counts them in
+    /// `in_flight` too. If it stays above zero, someone keeps a future that they no longer poll.
     pub uncollected: usize,
     /// How many are waiting.
     pub queued: usize,

@@ -48,7 +48,8 @@ impl Tally {
         self.meter.shift(Level::Queued, self.queued(before), self.queued(counts));
         if before != counts && self.meter.is_recorded() {
             let now = Instant::now();
-            self.report(Report::admitted((counts.started - before.started) as u64), now);
+            let report = Report::admitted((counts.started - before.started) as u64).with_levels();
+            self.meter.report(self.waiting_since.map_or(report, |at| report.waited(now - at)));
             self.waiting_since.get_or_insert(now);
         }
     }
@@ -65,12 +66,8 @@ impl Tally {
             self.meter.report(Report::aborted(counts.running as u64));
             let dropped =
                 reason.map_or(Report::LEVELS, |reason| Report::dropped(reason, queued as u64));
-            self.report(dropped, Instant::now());
+            // With no wait for each: a recorder would store one for every item of the input.
+            self.meter.report(dropped.with_levels());
         }
-    }
-
-    fn report(&self, report: Report, now: Instant) {
-        let report = self.waiting_since.map_or(report, |since| report.waited(now - since));
-        self.meter.report(report.with_levels());
     }
 }

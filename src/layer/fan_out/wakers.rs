@@ -73,7 +73,7 @@ impl Wakers {
     }
 
     pub(super) fn recycle(self) {
-        self.inbox.lock().owner.take();
+        let _owner = { self.inbox.lock().owner.take() };
         if self.slots.len() <= SPARE_SLOTS {
             let _ = SPARES.try_with(|spares| {
                 let mut spares = spares.borrow_mut();
