@@ -44,6 +44,8 @@ mod observe;
 mod rejection;
 mod slots;
 mod sync;
+#[cfg(feature = "task")]
+mod task;
 mod wake;
 
 #[doc(inline)]
@@ -51,6 +53,8 @@ pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
 pub use limiter::{Claim, Limit, Limiter, Permit, Queue, Unfinished, WhenFull};
 pub use observe::Stats;
 pub use rejection::{ConfigError, Reason, Rejection};
+#[cfg(feature = "task")]
+pub use task::channel::{self, Overflow, channel};
 
 /// The futures of [`Limiter`]'s methods.
 pub mod future {

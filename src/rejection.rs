@@ -24,6 +24,11 @@ pub enum Reason {
     KeyLimit,
     /// It cost more slots than the limit has.
     Cost,
+    /// Its channel was full, and the channel's sink stored it instead. It was not lost, and its
+    /// sender was not refused.
+    Spilled,
+    /// Its channel was full, and the channel's sink failed to store it.
+    SpillFailed,
     /// Its client stopped reading or sending, and the slot was taken back. It had been admitted,
     /// so it counts as aborted and not as dropped.
     Stalled,
@@ -31,7 +36,7 @@ pub enum Reason {
 
 impl Reason {
     /// The reasons that count as drops, in the order of their discriminants.
-    pub(crate) const DROPS: [Self; 9] = [
+    pub(crate) const DROPS: [Self; 11] = [
         Self::Full,
         Self::Evicted,
         Self::Timeout,
@@ -41,6 +46,8 @@ impl Reason {
         Self::UploadBudget,
         Self::KeyLimit,
         Self::Cost,
+        Self::Spilled,
+        Self::SpillFailed,
     ];
 
     /// The value of the `reason` label in metrics, such as `"full"`.
@@ -55,6 +62,8 @@ impl Reason {
             Self::UploadBudget => "upload_budget",
             Self::KeyLimit => "key_limit",
             Self::Cost => "cost",
+            Self::Spilled => "spilled",
+            Self::SpillFailed => "spill_failed",
             Self::Stalled => "stalled",
         }
     }
@@ -72,6 +81,8 @@ impl fmt::Display for Reason {
             Self::UploadBudget => "too many bytes are held for waiting uploads",
             Self::KeyLimit => "its key has reached its own limit",
             Self::Cost => "it costs more slots than the limit has",
+            Self::Spilled => "it is full, and the value went to its sink",
+            Self::SpillFailed => "it is full, and its sink failed",
             Self::Stalled => "the client stalled while others needed its slot",
         })
     }

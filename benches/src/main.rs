@@ -6,6 +6,7 @@
 //! ```
 
 mod calls;
+mod channel;
 mod fan_out;
 mod harness;
 mod server;
@@ -16,9 +17,11 @@ fn main() {
     // A recorder cannot be uninstalled, and pausing the clock once slows it for good.
     calls::without_a_recorder(&mut table);
     fan_out::without_a_recorder(&mut table);
+    channel::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);
     fan_out::with_a_recorder(&mut table);
+    channel::with_a_recorder(&mut table);
     server::under_wrk(&mut table);
     fan_out::with_stragglers(&mut table);
 }

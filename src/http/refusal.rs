@@ -59,6 +59,8 @@ fn statuses(reason: Reason) -> (StatusCode, Code) {
         | Reason::Evicted
         | Reason::Timeout
         | Reason::Closed
+        | Reason::Spilled
+        | Reason::SpillFailed
         | Reason::UploadBudget => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         Reason::Deadline => (StatusCode::SERVICE_UNAVAILABLE, Code::DeadlineExceeded),
         Reason::KeyLimit => (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),

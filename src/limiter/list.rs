@@ -9,35 +9,35 @@ use super::policy::End;
 
 /// A slab key, stored plus one so that an `Option` of it is one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Id(NonZeroUsize);
+pub(crate) struct Id(NonZeroUsize);
 
 impl Id {
     #[inline]
-    pub(super) fn new(key: usize) -> Self {
+    pub(crate) fn new(key: usize) -> Self {
         Self(NonZeroUsize::MIN.saturating_add(key))
     }
 
     #[inline]
-    pub(super) fn key(self) -> usize {
+    pub(crate) fn key(self) -> usize {
         self.0.get() - 1
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Links {
-    pub(super) older: Option<Id>,
-    pub(super) newer: Option<Id>,
+pub(crate) struct Links {
+    pub(crate) older: Option<Id>,
+    pub(crate) newer: Option<Id>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct List {
+pub(crate) struct List {
     oldest: Option<Id>,
     newest: Option<Id>,
 }
 
 impl List {
     #[inline]
-    pub(super) fn end(&self, end: End) -> Option<Id> {
+    pub(crate) fn end(&self, end: End) -> Option<Id> {
         match end {
             End::Oldest => self.oldest,
             End::Newest => self.newest,
@@ -47,7 +47,7 @@ impl List {
     /// Links `id` just after `older`, or as the oldest of all. `links` picks which of an entry's
     /// lists this is.
     #[inline]
-    pub(super) fn insert_after<T>(
+    pub(crate) fn insert_after<T>(
         &mut self,
         slab: &mut Slab<T>,
         links: impl Fn(&mut T) -> &mut Links,
@@ -66,7 +66,7 @@ impl List {
     }
 
     #[inline]
-    pub(super) fn remove<T>(
+    pub(crate) fn remove<T>(
         &mut self,
         slab: &mut Slab<T>,
         links: impl Fn(&mut T) -> &mut Links,

@@ -8,7 +8,7 @@ mod drain;
 mod engine;
 mod lane;
 mod limit;
-mod list;
+pub(crate) mod list;
 #[cfg(test)]
 mod models;
 mod permit;
@@ -23,6 +23,8 @@ mod waiter;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+#[cfg(feature = "task")]
+pub(crate) use self::policy::End;
 pub use self::{
     acquire::{Acquire, Run},
     claim::Claim,

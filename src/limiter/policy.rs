@@ -62,7 +62,7 @@ pub(super) enum Order {
 
 /// An end of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum End {
+pub(crate) enum End {
     Oldest,
     Newest,
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    report::{Gauges, Level, Report},
+    report::{Gauges, Report},
     series::{Followed, Series},
 };
 use crate::Reason;
@@ -158,7 +158,7 @@ macro_rules! facade {
                     None => (refresh(series, recorder, epoch), Gauges::All),
                 };
 
-                let mut count = report.admitted;
+                let mut count = report.admitted + u64::from(report.lone_wait);
                 if report.admitted > 0 {
                     handles.admitted.increment(report.admitted);
                 }
@@ -175,8 +175,8 @@ macro_rules! facade {
                 if gauges >= Gauges::InFlight {
                     show_in_flight(&handles);
                 }
-                if gauges >= Gauges::Levels {
-                    converge(|| series.level(Level::Queued), |n| handles.depth.set(n as f64));
+                if gauges == Gauges::Depth || gauges >= Gauges::Levels {
+                    converge(|| series.depth(), |n| handles.depth.set(n as f64));
                 }
                 if gauges >= Gauges::All {
                     converge(

@@ -2,7 +2,10 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{
+        AtomicUsize,
+        Ordering::{Relaxed, Release},
+    },
 };
 
 use super::{Level, Report, facade, series::Series};
@@ -15,6 +18,7 @@ pub(crate) struct Meter {
     series: Arc<Series>,
     limit: AtomicUsize,
     capacity: usize,
+    owns_depth: bool,
 }
 
 impl Meter {
@@ -28,7 +32,12 @@ impl Meter {
 
     /// Contributes nothing itself, but is cheap to make batch meters from.
     pub(crate) fn named(name: &Arc<str>) -> Self {
-        Self { series: Series::named(name), limit: AtomicUsize::new(0), capacity: 0 }
+        Self {
+            series: Series::named(name),
+            limit: AtomicUsize::new(0),
+            capacity: 0,
+            owns_depth: false,
+        }
     }
 
     pub(crate) fn for_batch(&self, limit: usize) -> Self {
@@ -37,7 +46,7 @@ impl Meter {
 
     fn join(series: Arc<Series>, limit: usize, capacity: usize) -> Self {
         series.change_settings((0, 0), (limit, capacity));
-        let meter = Self { series, limit: AtomicUsize::new(limit), capacity };
+        let meter = Self { series, limit: AtomicUsize::new(limit), capacity, owns_depth: false };
         meter.report(Report::SETTINGS);
         meter
     }
@@ -59,6 +68,7 @@ impl Meter {
             series: self.series.clone(),
             limit: take(&mut self.limit),
             capacity: take(&mut self.capacity),
+            owns_depth: take(&mut self.owns_depth),
         }
     }
 
@@ -106,8 +116,32 @@ impl Meter {
     }
 }
 
+#[cfg(feature = "task")]
+impl Meter {
+    /// For a channel, which must be empty by the time that the meter is dropped.
+    pub(crate) fn for_values(name: &Arc<str>, capacity: usize) -> Self {
+        let mut meter = Self::new(name, 0, capacity);
+        meter.owns_depth =
+            !meter.series.depth_is_owned.swap(true, std::sync::atomic::Ordering::AcqRel);
+        meter
+    }
+
+    /// Calls must not overlap, so make them under a lock.
+    #[inline]
+    pub(crate) fn shift_depth(&self, from: usize, to: usize) {
+        if self.owns_depth {
+            self.series.own_depth.store(to as u64, Release);
+        } else {
+            self.shift(Level::Queued, from, to);
+        }
+    }
+}
+
 impl Drop for Meter {
     fn drop(&mut self) {
+        if self.owns_depth {
+            self.series.depth_is_owned.store(false, Release);
+        }
         let settings = (*self.limit.get_mut(), self.capacity);
         if settings != (0, 0) {
             self.series.change_settings(settings, (0, 0));

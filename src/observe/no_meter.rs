@@ -61,3 +61,13 @@ impl Meter {
     #[inline]
     pub(crate) fn report(&self, _report: Report) {}
 }
+
+#[cfg(feature = "task")]
+impl Meter {
+    pub(crate) fn for_values(_name: &Arc<str>, _capacity: usize) -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(crate) fn shift_depth(&self, _from: usize, _to: usize) {}
+}

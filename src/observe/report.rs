@@ -20,21 +20,30 @@ pub(crate) struct Report {
     pub(super) dropped: Option<(Reason, u64)>,
     /// How long each of the admitted or dropped had waited.
     pub(super) waited: Option<Duration>,
+    /// `waited` is one wait, whose end is counted by another report.
+    pub(super) lone_wait: bool,
     pub(super) gauges: Gauges,
 }
 
-/// Which gauges may have moved. Each includes those before it.
+/// Which gauges may have moved. `Levels` is the two before it, and `All` adds the settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gauges {
     None,
+    Depth,
     InFlight,
     Levels,
     All,
 }
 
 impl Report {
-    const NOTHING: Self =
-        Self { admitted: 0, aborted: 0, dropped: None, waited: None, gauges: Gauges::None };
+    pub(crate) const NOTHING: Self = Self {
+        admitted: 0,
+        aborted: 0,
+        dropped: None,
+        waited: None,
+        lone_wait: false,
+        gauges: Gauges::None,
+    };
     pub(crate) const RELEASED: Self = Self { gauges: Gauges::InFlight, ..Self::NOTHING };
     pub(crate) const LEVELS: Self = Self { gauges: Gauges::Levels, ..Self::NOTHING };
     pub(crate) const SETTINGS: Self = Self { gauges: Gauges::All, ..Self::NOTHING };
@@ -61,5 +70,21 @@ impl Report {
 
     pub(crate) const fn without_levels(self) -> Self {
         Self { gauges: Gauges::None, ..self }
+    }
+}
+
+/// For a channel, which has a queue and nothing in flight.
+#[cfg(feature = "task")]
+impl Report {
+    pub(crate) const fn one_wait(waited: Duration) -> Self {
+        Self { lone_wait: true, ..Self::NOTHING.waited(waited) }
+    }
+
+    pub(crate) const fn with_depth(self, has_moved: bool) -> Self {
+        Self { gauges: if has_moved { Gauges::Depth } else { Gauges::None }, ..self }
+    }
+
+    pub(crate) const fn counts_anything(&self) -> bool {
+        self.admitted > 0 || self.dropped.is_some()
     }
 }

@@ -8,7 +8,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -20,6 +20,10 @@ use crate::slots::Slots;
 #[derive(Debug)]
 pub(super) struct Series {
     levels: [AtomicU64; 2],
+    /// Depth on top of `levels`, which one channel at a time may own. It has a single writer, so
+    /// the usual channel, which has its name to itself, moves it with a plain store.
+    pub(super) own_depth: AtomicU64,
+    pub(super) depth_is_owned: AtomicBool,
     /// Slots whose permits are in flight on top of `levels`. Reading them spares the usual limiter,
     /// which has its name to itself, from counting every request twice.
     followed: Mutex<Option<&'static Slots>>,
@@ -59,6 +63,8 @@ impl Series {
         }
         let series = Arc::new(Self {
             levels: Default::default(),
+            own_depth: AtomicU64::new(0),
+            depth_is_owned: AtomicBool::new(false),
             followed: Mutex::default(),
             version: AtomicU64::new(0),
             settings: Mutex::default(),
@@ -77,6 +83,11 @@ impl Series {
     #[inline]
     pub(super) fn level(&self, level: Level) -> u64 {
         self.levels[level as usize].load(SeqCst)
+    }
+
+    #[inline]
+    pub(super) fn depth(&self) -> u64 {
+        self.level(Level::Queued).wrapping_add(self.own_depth.load(SeqCst))
     }
 
     /// False if it follows other slots already.

@@ -1,0 +1,114 @@
+//! Those who wait at one end of a channel. Each is parked, or has been called and is yet to come.
+
+use std::task::Waker;
+
+use slab::Slab;
+
+use crate::limiter::{
+    End,
+    list::{Id, Links, List, release_if_empty},
+};
+
+#[derive(Default)]
+pub(super) struct Line {
+    entries: Slab<Entry>,
+    parked: List,
+    called: usize,
+    tickets: u64,
+}
+
+struct Entry {
+    links: Links,
+    /// Its order of arrival, which it keeps if it is called in vain.
+    ticket: u64,
+    /// Taken when it is called.
+    waker: Option<Waker>,
+}
+
+fn links(entry: &mut Entry) -> &mut Links {
+    &mut entry.links
+}
+
+impl Line {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(super) fn called(&self) -> usize {
+        self.called
+    }
+
+    #[inline]
+    pub(super) fn has_parked(&self) -> bool {
+        self.parked.end(End::Oldest).is_some()
+    }
+
+    #[inline]
+    pub(super) fn is_called(&self, id: Id) -> bool {
+        self.entries[id.key()].waker.is_none()
+    }
+
+    /// Parks a newcomer at the back, and anyone else where they stood. Returns the waker that this
+    /// displaces, which must outlive the lock.
+    #[inline]
+    pub(super) fn park(&mut self, place: &mut Option<Id>, waker: &Waker) -> Option<Waker> {
+        let Some(id) = *place else {
+            self.tickets += 1;
+            let entry =
+                Entry { links: Links::default(), ticket: self.tickets, waker: Some(waker.clone()) };
+            let id = *place.insert(Id::new(self.entries.insert(entry)));
+            self.parked.insert_after(&mut self.entries, links, self.parked.end(End::Newest), id);
+            return None;
+        };
+        let entry = &mut self.entries[id.key()];
+        if entry.waker.as_ref().is_some_and(|kept| kept.will_wake(waker)) {
+            return None;
+        }
+        let displaced = entry.waker.replace(waker.clone());
+        if displaced.is_none() {
+            self.put_back(id);
+        }
+        displaced
+    }
+
+    fn put_back(&mut self, id: Id) {
+        let ticket = self.entries[id.key()].ticket;
+        let is_older = |other: &Id| self.entries[other.key()].ticket < ticket;
+        // A crowd that was called together comes back in order, so the back is tried first.
+        let older = self.parked.end(End::Newest).filter(is_older).or_else(|| {
+            let newer = |other: &Id| self.entries[other.key()].links.newer;
+            std::iter::successors(self.parked.end(End::Oldest), newer).take_while(is_older).last()
+        });
+        self.parked.insert_after(&mut self.entries, links, older, id);
+        self.called -= 1;
+    }
+
+    /// Calls whoever has been parked longest.
+    #[inline]
+    pub(super) fn call(&mut self) -> Option<Waker> {
+        let id = self.parked.end(End::Oldest)?;
+        self.parked.remove(&mut self.entries, links, id);
+        self.called += 1;
+        self.entries[id.key()].waker.take()
+    }
+
+    pub(super) fn call_all(&mut self) -> impl Iterator<Item = Waker> {
+        std::iter::from_fn(|| self.call())
+    }
+
+    /// Returns the waker of one who was still parked, which must outlive the lock.
+    #[inline]
+    pub(super) fn leave(&mut self, place: &mut Option<Id>) -> Option<Waker> {
+        let id = place.take()?;
+        if self.is_called(id) {
+            self.called -= 1;
+        } else {
+            self.parked.remove(&mut self.entries, links, id);
+        }
+        let waker = self.entries.remove(id.key()).waker;
+        release_if_empty(&mut self.entries);
+        waker
+    }
+}

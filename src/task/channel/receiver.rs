@@ -1,0 +1,166 @@
+//! The receiving end.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::AcqRel},
+    task::{Context, Poll, ready},
+};
+
+use futures_core::Stream;
+use tokio::task::coop;
+
+use super::{TryRecvError, shared::Shared};
+use crate::{Stats, limiter::list::Id, observe::Report};
+
+/// The receiving end of a [`channel`](super::channel), and a [`Stream`] of its values.
+///
+/// Dropping the last clone closes the channel and drops the values in it, which count as
+/// [`Reason::Closed`](crate::Reason::Closed). To keep them, [`close`](Self::close) it first and
+/// receive to the end.
+pub struct Receiver<T> {
+    shared: Arc<Shared<T>>,
+    /// Where it waits as a stream.
+    place: Option<Id>,
+}
+
+impl<T> Receiver<T> {
+    pub(super) fn new(shared: Arc<Shared<T>>) -> Self {
+        shared.receivers.fetch_add(1, AcqRel);
+        Self { shared, place: None }
+    }
+
+    /// Waits for the oldest value. `None` means that the channel is closed and empty.
+    ///
+    /// # Cancel safety
+    /// Dropping the future loses no value. Nor does keeping it and never polling it again.
+    #[inline]
+    pub fn recv(&self) -> Receiving<'_, T> {
+        Receiving { shared: &self.shared, place: None }
+    }
+
+    /// Takes the oldest value, if there is one. It needs no runtime.
+    ///
+    /// # Errors
+    /// If the channel is empty. The error says whether more may come.
+    pub fn try_recv(&self) -> Result<T, TryRecvError> {
+        let mut step = self.shared.step();
+        if let Some(value) = step.state.pop() {
+            step.finish(Report::admitted(1));
+            return Ok(value);
+        }
+        let error = if step.state.is_closed { TryRecvError::Closed } else { TryRecvError::Empty };
+        // The backstop looks after those who wait, which this caller does not.
+        step.to_wake = step.state.call_spare_sender();
+        step.finish(Report::NOTHING);
+        Err(error)
+    }
+
+    /// As [`Sender::close`](super::Sender::close): for every sender and every receiver.
+    pub fn close(&self) {
+        self.shared.close();
+    }
+
+    /// Whether it was closed, or every sender has gone. It may still hold values.
+    pub fn is_closed(&self) -> bool {
+        self.shared.is_closed()
+    }
+
+    /// As [`Sender::stats`](super::Sender::stats).
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+}
+
+impl<T> Stream for Receiver<T> {
+    type Item = T;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        let Self { shared, place } = self.get_mut();
+        shared.poll_recv(place, cx)
+    }
+}
+
+impl<T> Clone for Receiver<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.shared.clone())
+    }
+}
+
+impl<T> Drop for Receiver<T> {
+    fn drop(&mut self) {
+        self.shared.stop_waiting(&mut self.place);
+        if self.shared.receivers.fetch_sub(1, AcqRel) == 1 {
+            self.shared.abandon();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver")
+            .field("name", &self.shared.name)
+            .field("stats", &self.stats())
+            .finish()
+    }
+}
+
+impl<T> Shared<T> {
+    #[inline]
+    fn poll_recv(&self, place: &mut Option<Id>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        let budget = ready!(coop::poll_proceed(cx));
+        let mut step = self.step();
+        let value = step.state.pop();
+        if value.is_none() && !step.state.is_closed {
+            step.to_discard = step.state.receivers.park(place, cx.waker());
+            step.finish(Report::NOTHING);
+            return Poll::Pending;
+        }
+        step.to_discard = step.state.receivers.leave(place);
+        step.finish(Report::admitted(u64::from(value.is_some())));
+        budget.made_progress();
+        Poll::Ready(value)
+    }
+
+    #[inline]
+    fn stop_waiting(&self, place: &mut Option<Id>) {
+        let Some(id) = *place else { return };
+        let mut step = self.step();
+        if step.state.receivers.is_called(id) && !step.state.is_empty() {
+            step.to_wake = step.state.receivers.call();
+        }
+        step.to_discard = step.state.receivers.leave(place);
+        step.finish(Report::NOTHING);
+    }
+}
+
+/// The future of [`Receiver::recv`].
+#[must_use = "nothing is received until it is awaited"]
+pub struct Receiving<'a, T> {
+    shared: &'a Shared<T>,
+    place: Option<Id>,
+}
+
+impl<T> Future for Receiving<'_, T> {
+    type Output = Option<T>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        let Self { shared, place } = self.get_mut();
+        shared.poll_recv(place, cx)
+    }
+}
+
+impl<T> Drop for Receiving<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.shared.stop_waiting(&mut self.place);
+    }
+}
+
+impl<T> fmt::Debug for Receiving<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiving").field("name", &self.shared.name).finish_non_exhaustive()
+    }
+}

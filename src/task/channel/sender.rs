@@ -1,0 +1,248 @@
+//! The sending end, and a send's way through each policy.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::AcqRel},
+    task::{Context, Poll, ready},
+};
+
+use tokio::{task::coop, time::Instant};
+
+use super::{
+    Overflow, SendError, Sent,
+    overflow::Storing,
+    shared::{Shared, Step},
+};
+use crate::{Reason, Stats, limiter::list::Id, observe::Report};
+
+type Outcome<T> = Result<Sent<T>, SendError<T>>;
+
+/// The sending end of a [`channel`](super::channel). Dropping the last clone closes the channel.
+pub struct Sender<T> {
+    shared: Arc<Shared<T>>,
+}
+
+impl<T> Sender<T> {
+    pub(super) fn new(shared: Arc<Shared<T>>) -> Self {
+        shared.senders.fetch_add(1, AcqRel);
+        Self { shared }
+    }
+
+    /// Sends a value, as the channel's [`Overflow`] policy allows. It arrives when first polled.
+    ///
+    /// # Errors
+    /// Hands the value back if the channel is closed, if it is full and drops the newest, or if
+    /// the spill fails.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the value, and puts nothing in the channel. If it was waiting, it
+    /// counts as [`Reason::Cancelled`]. If it was spilling, the sink may have stored the value.
+    #[inline]
+    pub fn send(&self, value: T) -> Sending<'_, T> {
+        Sending { shared: &self.shared, value: Some(value), stage: Stage::Idle, since: None }
+    }
+
+    /// As [`send`](Self::send), but never waits or spills. It needs no runtime.
+    ///
+    /// # Errors
+    /// Hands the value back if the channel is closed, or is full and does not drop the oldest.
+    /// That counts as a drop.
+    #[inline]
+    pub fn try_send(&self, value: T) -> Result<Sent<T>, SendError<T>> {
+        self.shared.send_now(self.shared.step(), value, None)
+    }
+
+    /// Refuses senders who wait and all who come later, with [`Reason::Closed`]. Receivers still
+    /// get the values that are in the channel, and spills that have begun go on.
+    pub fn close(&self) {
+        self.shared.close();
+    }
+
+    /// Whether it was closed, or every receiver has gone.
+    pub fn is_closed(&self) -> bool {
+        self.shared.is_closed()
+    }
+
+    /// The channel's levels and counters, now. `admitted` counts values that were received, and
+    /// `queued` those in the channel or in a send that waits or spills. A channel has no slots.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.shared.clone())
+    }
+}
+
+impl<T> Drop for Sender<T> {
+    fn drop(&mut self) {
+        if self.shared.senders.fetch_sub(1, AcqRel) == 1 {
+            self.shared.close();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender")
+            .field("name", &self.shared.name)
+            .field("stats", &self.stats())
+            .finish()
+    }
+}
+
+impl<T> Shared<T> {
+    /// Ends a send that will wait no longer.
+    #[inline(always)]
+    fn send_now(&self, mut step: Step<'_, T>, value: T, mut place: Option<Id>) -> Outcome<T> {
+        let has_room = step.state.has_room(place);
+        step.to_discard = step.state.senders.leave(&mut place);
+        let reason = if step.state.is_closed {
+            Reason::Closed
+        } else if has_room {
+            step.to_wake = step.state.push(value);
+            step.finish(Report::NOTHING);
+            return Ok(Sent::Queued);
+        } else if matches!(self.overflow, Overflow::DropOldest)
+            && let Some(oldest) = step.state.evict()
+        {
+            step.to_wake = step.state.push(value);
+            step.finish(Report::dropped(Reason::Evicted, 1));
+            return Ok(Sent::Evicted(oldest));
+        } else {
+            Reason::Full
+        };
+        step.finish_dropping(reason);
+        Err(self.refusal(value, reason))
+    }
+}
+
+/// The future of [`Sender::send`].
+#[must_use = "nothing is sent until it is awaited"]
+pub struct Sending<'a, T> {
+    shared: &'a Shared<T>,
+    value: Option<T>,
+    stage: Stage,
+    /// When it began to wait, if anyone records that.
+    since: Option<Instant>,
+}
+
+enum Stage {
+    /// Not begun, or over: the channel knows nothing of it.
+    Idle,
+    Waiting(Id),
+    /// Empty while the sink is called, which may panic.
+    Spilling(Option<Storing>),
+}
+
+// The value is only ever moved.
+impl<T> Unpin for Sending<'_, T> {}
+
+impl<T> Future for Sending<'_, T> {
+    type Output = Result<Sent<T>, SendError<T>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // A send that drops never waits, and a loop of them would starve its own receiver.
+        let budget = ready!(coop::poll_proceed(cx));
+        let outcome = ready!(self.get_mut().poll_send(cx));
+        budget.made_progress();
+        Poll::Ready(outcome)
+    }
+}
+
+impl<T> Sending<'_, T> {
+    #[inline]
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
+        let mut place = match self.stage {
+            Stage::Idle => None,
+            Stage::Waiting(id) => Some(id),
+            Stage::Spilling(_) => return self.poll_spill(cx),
+        };
+        let value = self.value.take().expect("polled after completion");
+        let mut step = self.shared.step();
+        let is_full = !step.state.has_room(place) && !step.state.is_closed;
+        match &self.shared.overflow {
+            Overflow::Wait if is_full => {
+                self.value = Some(value);
+                step.to_discard = step.state.senders.park(&mut place, cx.waker());
+                self.stage = place.map_or(Stage::Idle, Stage::Waiting);
+                step.finish(Report::NOTHING);
+                self.begin_waiting();
+                Poll::Pending
+            }
+            Overflow::Spill(sink) if is_full => {
+                let value = self.value.insert(value);
+                step.state.spilling += 1;
+                self.stage = Stage::Spilling(None);
+                step.finish(Report::NOTHING);
+                self.stage = Stage::Spilling(Some(sink.store(value)));
+                self.begin_waiting();
+                self.poll_spill(cx)
+            }
+            _ => {
+                self.stage = Stage::Idle;
+                let outcome = self.shared.send_now(step, value, place);
+                self.end_waiting();
+                Poll::Ready(outcome)
+            }
+        }
+    }
+
+    fn poll_spill(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
+        let Stage::Spilling(Some(storing)) = &mut self.stage else {
+            panic!("polled after its sink panicked");
+        };
+        let stored = ready!(storing.as_mut().poll(cx));
+        self.leave(if stored.is_ok() { Reason::Spilled } else { Reason::SpillFailed });
+        let value = self.value.take().expect("polled after completion");
+        Poll::Ready(stored.map(|()| Sent::Spilled).map_err(|error| SendError {
+            source: Some(error),
+            ..self.shared.refusal(value, Reason::SpillFailed)
+        }))
+    }
+
+    /// Ends a wait or a spill with the value outside the channel.
+    fn leave(&mut self, reason: Reason) {
+        let stage = std::mem::replace(&mut self.stage, Stage::Idle);
+        let mut step = self.shared.step();
+        match stage {
+            Stage::Waiting(id) => step.to_discard = step.state.senders.leave(&mut Some(id)),
+            _ => step.state.spilling -= 1,
+        }
+        step.finish_dropping(reason);
+        self.end_waiting();
+    }
+
+    #[inline]
+    fn begin_waiting(&mut self) {
+        if self.since.is_none() && self.shared.meter.is_recorded() {
+            self.since = Some(Instant::now());
+        }
+    }
+
+    #[inline]
+    fn end_waiting(&mut self) {
+        if let Some(since) = self.since {
+            self.shared.meter.report(Report::one_wait(since.elapsed()));
+        }
+    }
+}
+
+impl<T> Drop for Sending<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.stage, Stage::Idle) {
+            self.leave(Reason::Cancelled);
+        }
+    }
+}
+
+impl<T> fmt::Debug for Sending<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sending").field("name", &self.shared.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! Who may send and who is called next. It takes no lock and runs nothing of the user's.
+//!
+//! A value moves only while its own send or receive is being polled, never on its behalf. That is
+//! what makes both safe to cancel.
+
+use std::{collections::VecDeque, task::Waker};
+
+use super::line::Line;
+use crate::{Reason, Stats, limiter::list::Id};
+
+/// A buffer this small is kept for the next burst.
+const KEPT_BYTES: usize = 32 * 1024;
+
+pub(super) struct State<T> {
+    values: VecDeque<T>,
+    capacity: usize,
+    pub(super) is_closed: bool,
+    /// A place is saved for each one that has been called, so that no newcomer takes it.
+    pub(super) senders: Line,
+    pub(super) receivers: Line,
+    pub(super) spilling: usize,
+    received: u64,
+    drops: [u64; Reason::DROPS.len()],
+}
+
+impl<T> State<T> {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self {
+            values: VecDeque::new(),
+            capacity,
+            is_closed: false,
+            senders: Line::default(),
+            receivers: Line::default(),
+            spilling: 0,
+            received: 0,
+            drops: Default::default(),
+        }
+    }
+
+    #[inline]
+    fn places(&self) -> usize {
+        if self.capacity == 0 { self.receivers.len() } else { self.capacity }
+    }
+
+    /// Whether there is a place for a newcomer, or for the sender who waits at `place`.
+    #[inline]
+    pub(super) fn has_room(&self, place: Option<Id>) -> bool {
+        match place {
+            None => self.values.len() + self.senders.called() < self.places(),
+            Some(id) => self.senders.is_called(id) && self.values.len() < self.places(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    /// Returns the receiver to wake.
+    #[inline]
+    pub(super) fn push(&mut self, value: T) -> Option<Waker> {
+        self.values.push_back(value);
+        self.receivers.call()
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<T> {
+        let value = self.values.pop_front()?;
+        self.received += 1;
+        let allocated = self.values.capacity();
+        if allocated * size_of::<T>() > KEPT_BYTES && self.values.len() <= allocated / 4 {
+            self.values.shrink_to(allocated / 2);
+        }
+        Some(value)
+    }
+
+    #[inline]
+    pub(super) fn evict(&mut self) -> Option<T> {
+        self.values.pop_front().inspect(|_| self.count(Reason::Evicted, 1))
+    }
+
+    /// Gives up every value, for nobody is left to receive them.
+    pub(super) fn abandon(&mut self) -> VecDeque<T> {
+        self.count(Reason::Closed, self.values.len() as u64);
+        std::mem::take(&mut self.values)
+    }
+
+    #[inline]
+    pub(super) fn count(&mut self, reason: Reason, dropped: u64) {
+        self.drops[reason as usize] += dropped;
+    }
+
+    /// Calls the next sender if a place has come free.
+    #[inline]
+    pub(super) fn call_sender(&mut self) -> Option<Waker> {
+        if self.senders.has_parked() && self.has_room(None) { self.senders.call() } else { None }
+    }
+
+    /// Calls one sender more than there are places for, if every place is empty and saved for a
+    /// sender who has not come. Whoever then finds no room goes back to where they stood.
+    pub(super) fn call_spare_sender(&mut self) -> Option<Waker> {
+        if self.is_empty() && self.places() > 0 { self.senders.call() } else { None }
+    }
+
+    /// Whether a receiver is parked though a value is to be had. Someone has then been called, and
+    /// all depends on their coming.
+    #[inline]
+    pub(super) fn hangs_on_a_call(&self) -> bool {
+        self.receivers.has_parked() && (!self.is_empty() || self.senders.has_parked())
+    }
+
+    /// Values that have been sent, and neither received nor dropped.
+    #[inline]
+    pub(super) fn queued(&self) -> usize {
+        self.values.len() + self.senders.len() + self.spilling
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        Stats {
+            limit: 0,
+            in_flight: 0,
+            uncollected: self.senders.called() + self.receivers.called(),
+            queued: self.queued(),
+            admitted: self.received,
+            dropped: self.drops.iter().sum(),
+            aborted: 0,
+            drops: self.drops,
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Owners for work outside a request.
+
+pub mod channel;
