@@ -28,7 +28,8 @@ pin_project! {
     enum State<S, Req, F> {
         // The future comes first, so that it is dropped while its slot is still held.
         Running { #[pin] future: F, permit: Option<Permit> },
-        Waiting { admission: Admission<S>, request: Option<Req> },
+        // Boxed, or every call would pay for moving a future of this size.
+        Waiting { waiting: Box<(Admission<S>, Option<Req>)> },
         Ended { error: Option<BoxError> },
     }
 }
@@ -42,7 +43,7 @@ where
         let state = match started {
             Started::Running(future, permit) => State::Running { future, permit },
             Started::Waiting(admission, request) => {
-                State::Waiting { admission, request: Some(request) }
+                State::Waiting { waiting: Box::new((admission, Some(request))) }
             }
             Started::Failed(failure) => State::Ended { error: Some(boxed(failure)) },
         };
@@ -89,7 +90,8 @@ where
     fn poll_start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         let started = match self.as_mut().project() {
             StateProj::Running { .. } => return Poll::Ready(Ok(())),
-            StateProj::Waiting { admission, request } => {
+            StateProj::Waiting { waiting } => {
+                let (admission, request) = &mut **waiting;
                 let prepare = |permit| (request.take().expect("called once"), Some(permit));
                 ready!(admission.poll_call(cx, prepare)).map_err(boxed)
             }

@@ -47,11 +47,10 @@ impl Alarms {
 }
 
 impl State {
-    /// Whether this runtime will ring in time for the next expiry.
+    /// If so it will ring in time, since it was set for someone who has waited longer.
     #[inline]
     pub(super) fn has_alarm(&self, runtime: RuntimeId) -> bool {
-        let alarm = self.alarms.0.iter().find(|alarm| alarm.runtime == runtime);
-        alarm.is_some_and(|alarm| self.next_expiry().is_none_or(|(_, expiry)| alarm.at <= expiry))
+        self.alarms.0.iter().any(|alarm| alarm.runtime == runtime)
     }
 }
 

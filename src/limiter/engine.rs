@@ -12,11 +12,10 @@ use super::{
     berth::Home,
     claim::Claim,
     lane::Lane,
-    permit::Permit,
+    permit::{Permit, Share},
     policy::{Queue, WhenFull},
     stall::Stalls,
     state::{Decision, Notice, Phase, State, Step, Wants},
-    tenants::TenantId,
     waiter::Waiter,
 };
 use crate::{
@@ -136,7 +135,7 @@ impl Engine {
             Home::Berth(berth) => Permit::light(berth),
             Home::Own(_) => {
                 self.meter.raise(Level::InFlight, 1);
-                Permit::new(self.clone(), &Claim::new(), Lane::SLOTS)
+                Permit::new(self.clone(), None)
             }
         }
     }
@@ -151,7 +150,9 @@ impl Engine {
             return Arrival::Refused(self.refuse(Reason::Full));
         }
         match self.step(|state, step| state.arrive(step, claim, wants)) {
-            Decision::Admit => Arrival::Admitted(Permit::new(self.clone(), claim, wants.lane())),
+            Decision::Admit => {
+                Arrival::Admitted(Permit::new(self.clone(), Share::of(claim, wants.lane())))
+            }
             Decision::Queue(id, now) => Arrival::Waiting(Waiter::new(self.clone(), id, now, claim)),
             Decision::Refuse(reason) => Arrival::Refused(self.refuse(reason)),
         }
@@ -180,7 +181,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn release(&self, tenant: TenantId, cost: usize) {
+    pub(super) fn release(&self, Share { tenant, cost }: Share) {
         self.count_permits(1, 0);
         self.step(|state, step| state.give_back(step.slots, tenant, cost));
     }
@@ -193,7 +194,7 @@ impl Engine {
         }
     }
 
-    #[inline(never)]
+    #[inline]
     pub(super) fn settle(&self) {
         self.step(|_, _| ());
     }
@@ -256,6 +257,7 @@ impl Engine {
         result
     }
 
+    #[inline]
     fn finish(
         &self,
         mut state: crate::sync::MutexGuard<'_, State>,
@@ -273,14 +275,25 @@ impl Engine {
         }
         // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
         drop(state);
-        for (answer, waited) in step.notices.iter().filter_map(|notice| notice.ended) {
-            let report =
-                answer.map_or_else(|why| Report::dropped(why, 1), |()| Report::admitted(1));
-            self.meter.report(report.waited(waited).without_levels());
+        if self.meter.is_recorded() {
+            self.report(step);
         }
-        self.meter.report(Report::LEVELS);
         for Notice { waker, .. } in &mut step.notices {
             wake(waker.take());
+        }
+    }
+
+    fn report(&self, step: &Step<'_>) {
+        let mut ended = step.notices.iter().filter_map(|notice| notice.ended).peekable();
+        if ended.peek().is_none() {
+            self.meter.report(Report::LEVELS);
+        }
+        while let Some((answer, since)) = ended.next() {
+            let report = answer
+                .map_or_else(|why| Report::dropped(why, 1), |()| Report::admitted(1))
+                .waited(step.now.saturating_duration_since(since));
+            let is_last = ended.peek().is_none();
+            self.meter.report(if is_last { report.with_levels() } else { report.without_levels() });
         }
     }
 }

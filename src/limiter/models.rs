@@ -107,7 +107,7 @@ fn race(queue: Queue, limit: usize, held: usize, waiting: usize, acts: &[Act]) {
     let mut model = loom::model::Builder::new();
     // `LOOM_MAX_PREEMPTIONS` deepens the search.
     model.preemption_bound.get_or_insert(if acts.len() > 2 { 2 } else { 3 });
-    // Tests run side by side, and a series must not follow the atomics of another one's model.
+    // Tests run side by side, and only one limiter of a name gets a berth.
     let name = format!("{:?}", std::thread::current().id());
     model.check(move || {
         let limiter = Limiter::new(&*name, limit, queue.max_wait(MAX_WAIT));

@@ -28,14 +28,22 @@ enum Held {
     Light(&'static Berth),
     Owned(Arc<Engine>),
     /// Boxed, so that the usual permit stays two words.
-    Share(Box<Share>),
+    Share(Box<(Arc<Engine>, Share)>),
 }
 
 /// What a permit that is not simple must give back.
-struct Share {
-    engine: Arc<Engine>,
-    tenant: TenantId,
-    cost: usize,
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub(super) tenant: TenantId,
+    pub(super) cost: usize,
+}
+
+impl Share {
+    #[inline]
+    pub(super) fn of(claim: &Claim, lane: Lane) -> Option<Self> {
+        let tenant = TenantId { lane, key: claim.key };
+        (!claim.is_simple()).then_some(Self { tenant, cost: claim.cost })
+    }
 }
 
 impl Permit {
@@ -45,12 +53,11 @@ impl Permit {
     }
 
     #[inline]
-    pub(super) fn new(engine: Arc<Engine>, claim: &Claim, lane: Lane) -> Self {
-        if claim.is_simple() {
-            return Self(Held::Owned(engine));
-        }
-        let tenant = TenantId { lane, key: claim.key };
-        Self(Held::Share(Box::new(Share { engine, tenant, cost: claim.cost })))
+    pub(super) fn new(engine: Arc<Engine>, share: Option<Share>) -> Self {
+        Self(match share {
+            None => Held::Owned(engine),
+            Some(share) => Held::Share(Box::new((engine, share))),
+        })
     }
 
     /// For a front that is handing the permit on, and so still keeps its engine alive.
@@ -58,7 +65,7 @@ impl Permit {
         match &self.0 {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
-            Held::Share(share) => share.engine.clone(),
+            Held::Share(share) => share.0.clone(),
         }
     }
 }
@@ -69,7 +76,7 @@ impl Drop for Permit {
         match &self.0 {
             Held::Light(berth) => berth.release(),
             Held::Owned(engine) => engine.release_one(),
-            Held::Share(share) => share.engine.release(share.tenant, share.cost),
+            Held::Share(share) => share.0.release(share.1),
         }
     }
 }

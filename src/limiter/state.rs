@@ -3,7 +3,7 @@
 //! Everything here runs under the engine's lock. It wakes nobody and emits nothing, but leaves
 //! [`Notice`]s for the engine to deliver after unlocking.
 
-use std::{task::Waker, time::Duration};
+use std::task::Waker;
 
 use slab::Slab;
 use smallvec::SmallVec;
@@ -61,8 +61,8 @@ pub(super) enum Decision {
 /// Something to do once the lock is released.
 pub(super) struct Notice {
     pub(super) waker: Option<Waker>,
-    /// How a wait ended, and how long it took.
-    pub(super) ended: Option<(Result<(), Reason>, Duration)>,
+    /// How a wait ended, and when it began.
+    pub(super) ended: Option<(Result<(), Reason>, Instant)>,
 }
 
 /// One visit to the lock: its inputs, and what it leaves to do.
@@ -92,6 +92,8 @@ pub(super) struct State {
     pub(super) called: usize,
     /// A costly waiter whose turn has come. Slots are saved for it, or small ones would starve it.
     saving_for: Option<Id>,
+    /// Nobody expires before this, which spares most steps from working it out.
+    no_expiry_before: Option<Instant>,
     pub(super) waiters: WaitList,
     pub(super) drains: Slab<Option<Waker>>,
     pub(super) alarms: Alarms,
@@ -111,6 +113,7 @@ impl State {
             uncollected: 0,
             called: 0,
             saving_for: None,
+            no_expiry_before: None,
             waiters: WaitList::default(),
             drains: Slab::new(),
             alarms: Alarms::default(),
@@ -129,7 +132,10 @@ impl State {
         }
         let front = self.dispatch(step);
         let is_next = front.is_none_or(|front| claim.priority > self.waiters[front].claim.priority);
-        if wants.takes_a_free_slot() && is_next && self.take(step, claim, lane) {
+        if wants.takes_a_free_slot()
+            && is_next
+            && self.take(step, claim.cost, TenantId { lane, key: claim.key })
+        {
             return Decision::Admit;
         }
         if matches!(wants, Wants::Now(_)) {
@@ -167,31 +173,51 @@ impl State {
 
     /// Drops those who have waited too long, and gives free slots to the rest. Returns who is
     /// left at the front.
+    #[inline(always)]
     pub(super) fn dispatch(&mut self, step: &mut Step<'_>) -> Option<Id> {
-        while let Some((oldest, expiry)) = self.next_expiry()
-            && expiry <= step.now
-        {
-            self.answer(step, oldest, Err(Reason::Timeout));
+        if self.queue.max_wait.is_some() && self.no_expiry_before.is_none_or(|at| at <= step.now) {
+            self.expire(step);
         }
         loop {
             let id = self.front(step.slots, Lane::SLOTS)?;
-            let claim = self.waiters[id].claim;
-            if claim.cost > self.limit {
-                self.answer(step, id, Err(Reason::Cost));
-            } else if claim.deadline.is_some_and(|deadline| deadline <= step.now) {
-                self.answer(step, id, Err(Reason::Deadline));
-            } else if self.waiters[id].standing == Standing::Unpolled {
-                self.shut_gate(step.slots);
-                if !step.slots.has_room_for(1) {
-                    return Some(id);
-                }
-                self.waiters.set_aside(id);
-            } else if !self.admit(step, id) {
-                if claim.cost > 1 && step.slots.has_room_for(1) {
-                    self.saving_for = Some(id);
-                }
+            let is_stuck = self.gate_shut && !step.slots.has_room_for(1);
+            if is_stuck && self.waiters[id].claim.is_simple() || !self.move_along(step, id) {
                 return Some(id);
             }
+        }
+    }
+
+    /// Admits, drops or sets aside the front. False if it has to stay.
+    fn move_along(&mut self, step: &mut Step<'_>, id: Id) -> bool {
+        let Claim { cost, deadline, .. } = self.waiters[id].claim;
+        if cost > self.limit {
+            self.answer(step, id, Err(Reason::Cost));
+        } else if deadline.is_some_and(|deadline| deadline <= step.now) {
+            self.answer(step, id, Err(Reason::Deadline));
+        } else if self.waiters[id].standing == Standing::Unpolled {
+            self.shut_gate(step.slots);
+            if !step.slots.has_room_for(1) {
+                return false;
+            }
+            self.waiters.set_aside(id);
+        } else if !self.admit(step, id) {
+            if cost > 1 && step.slots.has_room_for(1) {
+                self.saving_for = Some(id);
+            }
+            return false;
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn expire(&mut self, step: &mut Step<'_>) {
+        self.no_expiry_before = None;
+        while let Some((oldest, expiry)) = self.next_expiry() {
+            if step.now < expiry {
+                self.no_expiry_before = Some(expiry);
+                return;
+            }
+            self.answer(step, oldest, Err(Reason::Timeout));
         }
     }
 
@@ -203,7 +229,7 @@ impl State {
         Some((oldest, self.waiters[oldest].since.checked_add(max_wait)?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
         let common_held = || self.in_flight(slots).saturating_sub(self.held_by_keys);
         let end = match self.queue.order {
@@ -224,22 +250,22 @@ impl State {
     /// Gives a waiter its slots, if they are free.
     #[inline]
     pub(super) fn admit(&mut self, step: &mut Step<'_>, id: Id) -> bool {
-        let (claim, lane) = (self.waiters[id].claim, self.waiters[id].lane);
-        let fits = self.take(step, &claim, lane);
+        let (cost, tenant) = (self.waiters[id].claim.cost, self.waiters[id].tenant());
+        let fits = self.take(step, cost, tenant);
         if fits {
-            self.uncollected += claim.cost;
+            self.uncollected += cost;
             self.answer(step, id, Ok(()));
         }
         fits
     }
 
+    #[inline]
     pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
         self.saving_for.take_if(|saved| *saved == id);
         let entry = &mut self.waiters[id];
-        let waited = step.now.saturating_duration_since(entry.since);
-        step.notices.push(Notice { waker: entry.waker.take(), ended: Some((answer, waited)) });
+        step.notices.push(Notice { waker: entry.waker.take(), ended: Some((answer, entry.since)) });
         if was_trying {
             let lane = entry.lane;
             self.nudge(step, lane);
@@ -247,20 +273,19 @@ impl State {
     }
 
     #[inline]
-    fn take(&mut self, step: &mut Step<'_>, claim: &Claim, lane: Lane) -> bool {
+    fn take(&mut self, step: &mut Step<'_>, cost: usize, tenant: TenantId) -> bool {
         self.shut_gate(step.slots);
-        if !step.slots.take_locked(claim.cost) {
+        if !step.slots.take_locked(cost) {
             return false;
         }
         step.taken += 1;
-        if claim.cost > 1 {
-            self.surplus += claim.cost - 1;
+        if cost > 1 {
+            self.surplus += cost - 1;
             self.publish_room(step.slots);
         }
-        if claim.key.is_some() {
-            self.held_by_keys += claim.cost;
-            let id = TenantId { lane, key: claim.key };
-            self.waiters.tenants.update(id, |tenant| tenant.held += claim.cost);
+        if tenant.key.is_some() {
+            self.held_by_keys += cost;
+            self.waiters.tenants.update(tenant, |tenant| tenant.held += cost);
         }
         true
     }

@@ -85,12 +85,19 @@ impl Tenants {
         if id == self.common_id() { Some(&self.common) } else { self.others.get(&id) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn update(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant)) {
+        if id == self.common_id() {
+            change(&mut self.common)
+        } else {
+            self.update_other(id, change)
+        }
+    }
+
+    #[inline(never)]
+    fn update_other(&mut self, id: TenantId, change: impl FnOnce(&mut Tenant)) {
         if id.key.is_none() && self.common.wanted == 0 && !self.others.contains_key(&id) {
             self.common_lane = id.lane;
-        }
-        if id == self.common_id() {
             return change(&mut self.common);
         }
         let tenant = self.others.entry(id).or_default();
@@ -108,7 +115,7 @@ impl Tenants {
     }
 
     /// The row to serve next in `lane`. `common_held` gives the slots held with no key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn to_serve(
         &self,
         lane: Lane,
@@ -116,8 +123,19 @@ impl Tenants {
     ) -> Option<&List> {
         let common = self.common.rows.last().filter(|_| lane == self.common_lane).map(|row| &row.1);
         if self.serve.is_empty() {
-            return common;
+            common
+        } else {
+            self.to_serve_of_many(lane, common, common_held)
         }
+    }
+
+    #[inline(never)]
+    fn to_serve_of_many<'a>(
+        &'a self,
+        lane: Lane,
+        common: Option<&'a List>,
+        common_held: impl FnOnce() -> usize,
+    ) -> Option<&'a List> {
         let from = (lane, Reverse(i8::MAX), 0, 0, None);
         let Some(&rank) = self.serve.range(from..).next().filter(|rank| rank.0 == lane) else {
             return common;

@@ -132,10 +132,9 @@ impl WaitList {
 
     /// Forgets a waiter that has been answered.
     #[inline]
-    pub(super) fn remove(&mut self, id: Id) -> Entry {
-        let entry = self.entries.remove(id.key());
+    pub(super) fn remove(&mut self, id: Id) {
+        self.entries.remove(id.key());
         release_if_empty(&mut self.entries);
-        entry
     }
 
     /// Who should make room in a full queue for `claim`, if anyone. `overflow` is the end that

@@ -15,7 +15,7 @@ use super::{
     engine::Engine,
     lane::Lane,
     list::Id,
-    permit::Permit,
+    permit::{Permit, Share},
     state::{State, Step},
     wait_list::{Entry, Standing},
 };
@@ -86,27 +86,32 @@ impl Waiter {
     /// Waits for a slot.
     #[inline]
     pub(crate) fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
+        if let Some(answer) = self.try_collect() {
+            return Poll::Ready(answer);
+        }
         match self.poll(cx) {
             Progress::Answered(answer) => Poll::Ready(answer),
             Progress::Waiting | Progress::Front => Poll::Pending,
         }
     }
 
+    /// The usual second poll finds its answer, and needs no waker or clock.
+    #[inline]
+    fn try_collect(&mut self) -> Option<Result<Permit, Rejection>> {
+        let engine = self.engine.as_ref().filter(|_| self.polled)?;
+        let answer = { engine.state.lock().collect(self.id) }?;
+        Some(self.conclude(answer))
+    }
+
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Progress {
         let id = self.id;
         let engine = self.engine.as_ref().expect("polled after completion");
-        // The usual second poll finds its answer, and needs no waker or clock.
-        if self.polled
-            && let Some(entry) = { engine.state.lock().collect(id) }
-        {
-            return Progress::Answered(self.conclude(&entry));
-        }
         self.polled = true;
 
         let runtime = engine.needs_alarm().then(RuntimeId::current);
         let mut waker = Some(cx.waker().clone());
         let mut state = engine.state.lock();
-        // So does the usual first poll: nothing changes but that the waiter can now be woken.
+        // At the usual first poll nothing changes but that the waiter can now be woken.
         let Entry { lane, standing, .. } = state.waiters[id];
         let has_a_front = |front: Id| {
             matches!(state.waiters[front].standing, Standing::Called | Standing::Trying)
@@ -128,8 +133,8 @@ impl Waiter {
         drop(state);
         discard(waker);
 
-        if let Some(entry) = answered {
-            return Progress::Answered(self.conclude(&entry));
+        if let Some(answer) = answered {
+            return Progress::Answered(self.conclude(answer));
         }
         if let Some(runtime) = unarmed {
             engine.arm(runtime);
@@ -165,7 +170,7 @@ impl Waiter {
     ) -> Result<Permit, Rejection> {
         let id = self.id;
         let engine = self.engine.as_ref().expect("polled after completion");
-        let (entry, own_waker) = engine.step(|state, step| {
+        let (answer, own_waker) = engine.step(|state, step| {
             let own_waker = state.waiters[id].waker.take();
             if !matches!(state.waiters[id].standing, Standing::Answered(_)) {
                 answer(state, step, id);
@@ -173,18 +178,20 @@ impl Waiter {
             (state.collect(id), own_waker)
         });
         discard(own_waker);
-        self.conclude(&entry.expect("the waiter was just answered"))
+        self.conclude(answer.expect("the waiter was just answered"))
     }
 
     #[inline]
-    fn conclude(&mut self, entry: &Entry) -> Result<Permit, Rejection> {
+    fn conclude(&mut self, answer: Answer) -> Result<Permit, Rejection> {
         let engine = self.engine.take().expect("polled after completion");
-        match entry.standing {
-            Standing::Answered(Err(reason)) => Err(engine.rejection(reason)),
-            _ => Ok(Permit::new(engine, &entry.claim, entry.lane)),
+        match answer {
+            Ok(terms) => Ok(Permit::new(engine, terms)),
+            Err(reason) => Err(engine.rejection(reason)),
         }
     }
 }
+
+type Answer = Result<Option<Share>, Reason>;
 
 impl Drop for Waiter {
     #[inline]
@@ -197,13 +204,17 @@ impl Drop for Waiter {
 
 impl State {
     #[inline(always)]
-    fn collect(&mut self, id: Id) -> Option<Entry> {
-        let Standing::Answered(answer) = self.waiters[id].standing else { return None };
-        let entry = self.waiters.remove(id);
-        if answer.is_ok() {
-            self.uncollected -= entry.claim.cost;
-        }
-        Some(entry)
+    fn collect(&mut self, id: Id) -> Option<Answer> {
+        let Entry { standing: Standing::Answered(answer), ref claim, lane, .. } = self.waiters[id]
+        else {
+            return None;
+        };
+        let answer = answer.map(|()| {
+            self.uncollected -= claim.cost;
+            Share::of(claim, lane)
+        });
+        self.waiters.remove(id);
+        Some(answer)
     }
 
     /// Puts a polled waiter in line. True if it should try its lane's resource.

@@ -120,7 +120,8 @@ macro_rules! facade {
                 }
                 with_recorder(|recorder| {
                     let is_real = !std::ptr::eq(vtable(recorder), vtable(&NoopRecorder));
-                    is_real.then(|| std::ptr::from_ref(recorder).addr())
+                    // A thread's handles would outlive the atomics of a loom model.
+                    (is_real && !cfg!(test)).then(|| std::ptr::from_ref(recorder).addr())
                 })
             }
 
