@@ -120,7 +120,13 @@ impl fmt::Display for Rejection {
     }
 }
 
-impl Error for Rejection {}
+impl Error for Rejection {
+    /// The gRPC status of its reason, which is where tonic looks when it is given a boxed error.
+    #[cfg(feature = "tonic")]
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(crate::http::status_of(self.reason))
+    }
+}
 
 /// A setting that cannot work. The message names the value and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -133,6 +139,7 @@ pub struct ConfigError {
 pub(crate) enum Problem {
     ZeroLimit,
     ZeroBatchLimit,
+    ZeroKeyLimit,
 }
 
 impl ConfigError {
@@ -147,6 +154,9 @@ impl fmt::Display for ConfigError {
         match self.problem {
             Problem::ZeroLimit => f.write_str(
                 "a limit of 0 would never admit anything; use 1 or more, or `close()` to stop it",
+            ),
+            Problem::ZeroKeyLimit => f.write_str(
+                "`per_key(0)` would refuse everything that has a key; use 1 or more, or leave it out",
             ),
             Problem::ZeroBatchLimit => {
                 f.write_str("a limit of 0 would never start anything; use 1 or more")

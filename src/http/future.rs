@@ -29,7 +29,7 @@ use crate::{
         admission::{Admission, Called, Failure, Started},
         shared::Shared,
     },
-    limiter::Provisional,
+    limiter::{Arrival, Provisional},
 };
 
 pin_project! {
@@ -101,7 +101,7 @@ impl Entry {
 pub(super) enum Gate<S> {
     Own(Admission<S>),
     /// In a queue above, after which it needs the service.
-    Relay(Relay, Arc<Shared<S>>),
+    Relay(Relay, Arc<Shared<S>>, Claim),
 }
 
 struct Waiting<S, B> {
@@ -119,11 +119,13 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
         cx: &mut Context<'_>,
         settings: &Arc<Settings>,
     ) -> Poll<Called<S::Future, Entry, S::Error>> {
-        if let Gate::Relay(relay, service) = &mut self.gate
+        if let Gate::Relay(relay, service, claim) = &mut self.gate
             && let Poll::Ready(permit) = relay.poll(cx).map_err(Failure::Refused)?
         {
             let max_wait = settings.max_wait(&settings.engine);
-            self.gate = Gate::Own(Admission::for_service(service.clone(), permit, max_wait));
+            let arrival = settings.engine.exchange(Arrival::Admitted(permit), claim);
+            let admission = Admission::for_arrival(service.clone(), arrival, max_wait);
+            self.gate = Gate::Own(admission.map_err(Failure::Refused)?);
         }
         if let Gate::Own(admission) = &mut self.gate {
             let called = admission.poll_call(cx, |permit| {
@@ -150,7 +152,7 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
         };
         Poll::Ready(Err(Failure::Refused(match &mut self.gate {
             Gate::Own(admission) => admission.give_up(reason),
-            Gate::Relay(relay, _) => relay.admission.give_up(reason),
+            Gate::Relay(relay, ..) => relay.admission.give_up(reason),
         })))
     }
 }

@@ -4,6 +4,7 @@
 
 mod allowance;
 mod body;
+mod claim;
 mod framework;
 mod future;
 mod lease;
@@ -15,6 +16,8 @@ mod service;
 mod settings;
 mod upload;
 
+#[cfg(feature = "tonic")]
+pub(crate) use self::refusal::status_of;
 pub use self::{
     body::ResponseBody, future::ResponseFuture, permit::RequestPermit, service::Http,
     settings::HttpLayer,

@@ -164,6 +164,17 @@ impl axum_core::response::IntoResponse for Rejection {
     }
 }
 
+#[cfg(feature = "tonic")]
+pub(crate) fn status_of(reason: Reason) -> &'static tonic::Status {
+    use std::sync::OnceLock;
+    // The drops, and `Stalled`.
+    static STATUSES: [OnceLock<tonic::Status>; Reason::DROPS.len() + 1] =
+        [const { OnceLock::new() }; Reason::DROPS.len() + 1];
+    STATUSES[reason as usize].get_or_init(|| {
+        tonic::Status::new((statuses(reason).1 as i32).into(), format!("refused: {reason}"))
+    })
+}
+
 /// `UNAVAILABLE`, or the code that the reason calls for.
 #[cfg(feature = "tonic")]
 impl From<Rejection> for tonic::Status {

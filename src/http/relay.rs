@@ -65,7 +65,7 @@ impl Relays {
         lanes.retain(|(known, _)| known.strong_count() > 0);
         let next_slot =
             NextSlot { ceiling: Arc::downgrade(ceiling), reservation: Reservation::None };
-        let lane = QueueLayer { engine: queue.clone() }.layer(next_slot);
+        let lane = QueueLayer::on(queue.clone()).layer(next_slot);
         lanes.push((Arc::downgrade(ceiling), lane.clone()));
         lane
     }

@@ -72,11 +72,15 @@ where
             (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
         });
         let engine = allowance.unwrap_or(&settings.engine);
+        let (request, claim) = match allowance {
+            None => settings.claim(request, &protocol),
+            Some(_) => (request, Claim::new()),
+        };
         let mut arrival = ceiling.reserved();
         if arrival.is_none() && allowance.is_none() && waits {
             match Relay::begin(request.extensions(), engine) {
                 Some((Relayed::Later(relay), host)) => {
-                    let gate = Gate::Relay(relay, ceiling.share());
+                    let gate = Gate::Relay(relay, ceiling.share(), claim);
                     return ResponseFuture::waiting(
                         gate,
                         request,
@@ -96,7 +100,10 @@ where
                 None => {}
             }
         }
-        let mut arrival = arrival.unwrap_or_else(|| engine.arrive(&Claim::new(), Wants::SLOT));
+        let mut arrival = match arrival {
+            Some(reserved) => settings.engine.exchange(reserved, &claim),
+            None => engine.arrive(&claim, Wants::SLOT),
+        };
         if let Arrival::Waiting(waiter) = &mut arrival {
             waiter.wait_at_most(settings.own_max_wait(engine));
         }
@@ -137,7 +144,8 @@ where
                 ControlFlow::Continue(request) => request,
             };
         }
-        let claim = Claim::new();
+        let (request, claim) = settings.claim(request, &protocol);
+        let claim = claim.cost(1);
         let terms =
             Terms { claim: &claim, max_wait: settings.own_max_wait(&queue.engine), drive: None };
         let started = queue.start(terms, request, |request| {

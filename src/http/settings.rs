@@ -3,13 +3,15 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, request::Parts};
 use http_body::Body;
 use tower::BoxError;
 use tower_layer::Layer;
 
-use super::{Http, allowance::Allowances, refusal::Refusals, relay::Relays, upload::Budget};
-use crate::{CeilingLayer, Limiter, QueueLayer, Rejection, limiter::Engine};
+use super::{
+    Http, allowance::Allowances, claim::Describe, refusal::Refusals, relay::Relays, upload::Budget,
+};
+use crate::{CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine};
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
 /// Shorter than the longest wait, so that whoever queues behind a stalled client is still served.
@@ -58,6 +60,7 @@ pub(super) struct Settings {
     max_wait: Option<Duration>,
     pub(super) stall_timeout: Duration,
     pub(super) release: Release,
+    pub(super) describe: Option<Describe>,
     pub(super) budget: Budget,
     pub(super) refusals: Refusals,
     pub(super) allowances: Allowances,
@@ -101,6 +104,7 @@ impl<L> HttpLayer<L> {
             max_wait: None,
             stall_timeout: DEFAULT_STALL_TIMEOUT,
             release: Release::AtBodyEnd,
+            describe: None,
             budget: Budget::new(DEFAULT_UPLOAD_BUDGET),
             refusals: Refusals::default(),
             allowances: Allowances::default(),
@@ -124,6 +128,26 @@ impl<L> HttpLayer<L> {
     /// It is no timeout on admitted work.
     pub fn max_wait(self, max_wait: Duration) -> Self {
         self.with(|settings| settings.max_wait = Some(max_wait))
+    }
+
+    /// Takes each request's priority, key, cost and deadline from a closure.
+    ///
+    /// ```
+    /// # use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue};
+    /// #[derive(Clone, Hash)]
+    /// struct Tenant(u64); // put in the extensions by an authenticating layer above
+    ///
+    /// let api = Limiter::new("api", Limit::fixed(64).per_key(16), Queue::fifo(256));
+    /// let layer = CeilingLayer::new(&api).http().claim(|request| {
+    ///     let is_checkout = request.uri.path().starts_with("/checkout");
+    ///     Claim::new().key(request.extensions.get::<Tenant>()).priority(is_checkout.into())
+    /// });
+    /// ```
+    ///
+    /// A gRPC call's `grpc-timeout` is its deadline with or without this. Paths that are
+    /// [allowed](Self::allow) claim nothing.
+    pub fn claim(self, describe: impl Fn(&Parts) -> Claim + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.describe = Some(Arc::new(describe)))
     }
 
     /// How long a client may make no progress before its slot can be taken back. The default is 5 s.

@@ -67,6 +67,22 @@ impl<S> Admission<S> {
         Self { service, stage: Stage::Slot(waiter) }
     }
 
+    /// For a request that has been let through a queue above, on a slot that was reserved for it.
+    #[cfg(feature = "http")]
+    pub(crate) fn for_arrival(
+        shared: Arc<Shared<S>>,
+        arrival: crate::limiter::Arrival,
+        max_wait: Option<Duration>,
+    ) -> Result<Self, Rejection> {
+        match arrival {
+            crate::limiter::Arrival::Waiting(mut waiter) => {
+                waiter.wait_at_most(max_wait);
+                Ok(Self::for_slot(Inner::Shared(shared), waiter))
+            }
+            settled => Ok(Self::for_service(shared, settled.without_waiting()?, max_wait)),
+        }
+    }
+
     /// The caller has counted it in [`Desk::queued`].
     pub(super) fn for_turn(shared: Arc<Shared<S>>, waiter: Waiter, drive: Option<Drive>) -> Self {
         Self { service: Inner::Shared(shared), stage: Stage::Turn(waiter, drive) }

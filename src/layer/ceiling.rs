@@ -11,7 +11,7 @@ use tower::{BoxError, Service};
 use tower_layer::Layer;
 
 use super::{
-    ResponseFuture,
+    Alike, Describe, ResponseFuture,
     admission::{Admission, Failure, Started},
     drive::Drive,
     reservation::Reservation,
@@ -50,28 +50,48 @@ use crate::{
 /// | [`WhenFull::Reject`] | Ready when full, so as to refuse; otherwise as the inner service is. |
 /// | A [`Queue`](crate::Queue) | Always ready. The call waits, and reserves nothing beneath until it has a slot. |
 #[derive(Clone, Debug)]
-pub struct CeilingLayer {
+pub struct CeilingLayer<C = Alike> {
     pub(crate) limiter: Limiter,
+    describe: C,
 }
 
 impl CeilingLayer {
     /// Makes a layer whose services draw on `limiter`'s slots.
     pub fn new(limiter: &Limiter) -> Self {
-        Self { limiter: limiter.clone() }
+        Self { limiter: limiter.clone(), describe: Alike }
+    }
+
+    /// Takes each request's priority, key, cost and deadline from a closure. For HTTP, use
+    /// `.http().claim(..)`.
+    ///
+    /// ```
+    /// # use tower_bounded::{CeilingLayer, Claim, Limiter, Queue};
+    /// struct Write { tenant: String, rows: Vec<u64> }
+    ///
+    /// let db = Limiter::new("db", 64, Queue::fifo(256));
+    /// let layer = CeilingLayer::new(&db)
+    ///     .claim(|write: &Write| Claim::new().key(&write.tenant).cost(write.rows.len()));
+    /// ```
+    ///
+    /// Under [`WhenFull::Wait`], a slot is reserved before the request is known, and traded for its
+    /// claim at the call. Priorities and keys cannot order that wait; they order a [`Queue`](crate::Queue).
+    pub fn claim<Req, C: Fn(&Req) -> Claim + Clone>(self, describe: C) -> CeilingLayer<C> {
+        CeilingLayer { limiter: self.limiter, describe }
     }
 }
 
-impl<S> Layer<S> for CeilingLayer {
-    type Service = Ceiling<S>;
+impl<S, C: Clone> Layer<S> for CeilingLayer<C> {
+    type Service = Ceiling<S, C>;
 
-    fn layer(&self, inner: S) -> Ceiling<S> {
-        Ceiling::new(self.limiter.engine.clone(), inner)
+    fn layer(&self, inner: S) -> Ceiling<S, C> {
+        Ceiling::new(self.limiter.engine.clone(), inner, self.describe.clone())
     }
 }
 
 /// The service of [`CeilingLayer`].
 #[derive(Debug)]
-pub struct Ceiling<S> {
+pub struct Ceiling<S, C = Alike> {
+    describe: C,
     pub(crate) engine: Arc<Engine>,
     inner: Inner<S>,
     readiness: Readiness,
@@ -89,11 +109,18 @@ enum Readiness {
     Ready,
 }
 
-impl<S> Ceiling<S> {
+impl<S, C> Ceiling<S, C> {
     #[inline]
-    fn new(engine: Arc<Engine>, inner: S) -> Self {
+    fn new(engine: Arc<Engine>, inner: S, describe: C) -> Self {
         let (readiness, reservation) = Default::default();
-        Self { engine, inner: Inner::Own(inner), readiness, reservation, clone_inner: None }
+        Self {
+            describe,
+            engine,
+            inner: Inner::Own(inner),
+            readiness,
+            reservation,
+            clone_inner: None,
+        }
     }
 
     pub(crate) fn share<Req>(&mut self) -> Arc<Shared<S>>
@@ -247,7 +274,7 @@ impl<S> Ceiling<S> {
     }
 
     #[inline(never)]
-    fn start_slowly<Req>(&mut self, request: Req) -> Started<S, Req, Option<Permit>>
+    fn start_slowly<Req>(&mut self, claim: &Claim, request: Req) -> Started<S, Req, Option<Permit>>
     where
         S: Service<Req>,
     {
@@ -258,14 +285,17 @@ impl<S> Ceiling<S> {
         {
             return Started::Running(inner.call(request), None);
         }
-        let arrival =
-            self.reserved().unwrap_or_else(|| self.engine.arrive(&Claim::new(), Wants::SLOT));
+        let arrival = match self.reserved() {
+            Some(reserved) => self.engine.exchange(reserved, claim),
+            None => self.engine.arrive(claim, Wants::SLOT),
+        };
         self.start(arrival, Engine::max_wait, request, |_, permit| Some(permit))
     }
 }
 
-impl<S, Req> Service<Req> for Ceiling<S>
+impl<S, C, Req> Service<Req> for Ceiling<S, C>
 where
+    C: Describe<Req>,
     S: Service<Req, Error: Into<BoxError>>,
 {
     type Response = S::Response;
@@ -289,13 +319,15 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
+        let claim = self.describe.describe(&request);
         let permit = match &self.reservation {
+            _ if !claim.is_simple() => None,
             _ if self.engine.when_full() == WhenFull::Wait && Drive::is_bypassing() => None,
-            Reservation::None => self.engine.take_free(&Claim::new()),
+            Reservation::None => self.engine.take_free(&claim),
             Reservation::Held(_) | Reservation::Unmet(_) => self.reservation.take_held(),
         };
         let Some(permit) = permit else {
-            return ResponseFuture::new(self.start_slowly(request));
+            return ResponseFuture::new(self.start_slowly(&{ claim }, request));
         };
         match self.ready_now() {
             Ok(inner) => ResponseFuture::new(Started::Running(inner.call(request), Some(permit))),
@@ -306,7 +338,7 @@ where
     }
 }
 
-impl<S: Clone> Clone for Ceiling<S> {
+impl<S: Clone, C: Clone> Clone for Ceiling<S, C> {
     /// The clone shares the limiter, and has reserved nothing.
     #[inline]
     fn clone(&self) -> Self {
@@ -315,6 +347,9 @@ impl<S: Clone> Clone for Ceiling<S> {
             Inner::Shared(shared) => shared.lock().service.clone(),
             Inner::Moving => unreachable!("nothing can panic during a move"),
         };
-        Self { clone_inner: Some(S::clone), ..Self::new(self.engine.clone(), inner) }
+        Self {
+            clone_inner: Some(S::clone),
+            ..Self::new(self.engine.clone(), inner, self.describe.clone())
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 mod ceiling;
+mod describe;
 pub(crate) mod drive;
 pub mod fan_out;
 mod future;
@@ -11,6 +12,7 @@ pub(crate) mod shared;
 
 pub use self::{
     ceiling::{Ceiling, CeilingLayer},
+    describe::{Alike, Describe},
     fan_out::FanOutLayer,
     future::ResponseFuture,
     queue::{QueueLayer, Queued},

@@ -10,7 +10,7 @@ use tower::{BoxError, Service};
 use tower_layer::Layer;
 
 use super::{
-    ResponseFuture,
+    Alike, Describe, ResponseFuture,
     admission::{Admission, Failure, Started},
     drive::Drive,
     shared::Shared,
@@ -45,16 +45,30 @@ use crate::{
 /// The inner service's `poll_ready` and `call` run under a lock, so they must not call this same
 /// service. The futures that they return may.
 #[derive(Clone, Debug)]
-pub struct QueueLayer {
+pub struct QueueLayer<C = Alike> {
     pub(crate) engine: Arc<Engine>,
+    describe: C,
 }
 
 impl QueueLayer {
     /// Makes a layer with a queue of its own. `name` labels its metrics and its refusals.
     pub fn new(name: impl Into<Arc<str>>, queue: Queue) -> Self {
-        Self { engine: Engine::for_lanes(name.into(), queue) }
+        Self::on(Engine::for_lanes(name.into(), queue))
     }
 
+    pub(crate) fn on(engine: Arc<Engine>) -> Self {
+        Self { engine, describe: Alike }
+    }
+
+    /// Takes each request's priority, key and deadline from a closure, as
+    /// [`CeilingLayer::claim`](crate::CeilingLayer::claim) does. A request takes one place in the
+    /// queue, whatever it costs.
+    pub fn claim<Req, C: Fn(&Req) -> Claim + Clone>(self, describe: C) -> QueueLayer<C> {
+        QueueLayer { engine: self.engine, describe }
+    }
+}
+
+impl<C> QueueLayer<C> {
     /// The queue's levels and counters, now. It has no limit of its own, so `limit` is
     /// `usize::MAX`, and `in_flight` counts the calls that it has passed on.
     pub fn stats(&self) -> Stats {
@@ -62,17 +76,19 @@ impl QueueLayer {
     }
 }
 
-impl<S> Layer<S> for QueueLayer {
-    type Service = Queued<S>;
+impl<S, C: Clone> Layer<S> for QueueLayer<C> {
+    type Service = Queued<S, C>;
 
-    fn layer(&self, inner: S) -> Queued<S> {
-        Queued { engine: self.engine.clone(), lane: Lane::unique(), shared: Shared::new(inner) }
+    fn layer(&self, inner: S) -> Queued<S, C> {
+        let Self { engine, describe } = self.clone();
+        Queued { describe, engine, lane: Lane::unique(), shared: Shared::new(inner) }
     }
 }
 
 /// The service of [`QueueLayer`].
 #[derive(Debug)]
-pub struct Queued<S> {
+pub struct Queued<S, C = Alike> {
+    describe: C,
     pub(crate) engine: Arc<Engine>,
     pub(crate) lane: Lane,
     pub(crate) shared: Arc<Shared<S>>,
@@ -86,7 +102,7 @@ pub(crate) struct Terms<'a> {
     pub(crate) drive: Option<Drive>,
 }
 
-impl<S> Queued<S> {
+impl<S, C> Queued<S, C> {
     /// Calls the inner service now if nobody waits for it and it is ready; `pass` admits that call.
     #[inline]
     pub(crate) fn start<Req, G>(
@@ -176,8 +192,9 @@ impl<S> Queued<S> {
     }
 }
 
-impl<S, Req> Service<Req> for Queued<S>
+impl<S, C, Req> Service<Req> for Queued<S, C>
 where
+    C: Describe<Req>,
     S: Service<Req, Error: Into<BoxError>>,
 {
     type Response = S::Response;
@@ -190,7 +207,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let claim = &Claim::new();
+        let claim = &self.describe.describe(&request).cost(1);
         let terms = Terms { claim, max_wait: None, drive: Some(Drive::PushBack) };
         ResponseFuture::new(
             self.start(terms, request, |_| self.engine.try_admit(claim, self.lane).map(Some)),
@@ -198,8 +215,13 @@ where
     }
 }
 
-impl<S> Clone for Queued<S> {
+impl<S, C: Clone> Clone for Queued<S, C> {
     fn clone(&self) -> Self {
-        Self { engine: self.engine.clone(), lane: self.lane, shared: self.shared.clone() }
+        Self {
+            describe: self.describe.clone(),
+            engine: self.engine.clone(),
+            lane: self.lane,
+            shared: self.shared.clone(),
+        }
     }
 }

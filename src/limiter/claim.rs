@@ -11,9 +11,16 @@ use tokio::time::Instant;
 /// A description of one request: how urgent it is, whose it is and how big.
 ///
 /// ```
-/// # use tower_bounded::Claim;
-/// let claim = Claim::new().priority(1).key("tenant-7").cost(4);
+/// # use tower_bounded::{Claim, Limiter, Queue};
+/// # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
+/// let db = Limiter::new("db", 8, Queue::fifo(64));
+/// let report = Claim::new().priority(-1).key("tenant-7").cost(4);
+/// let permit = db.acquire_with(report).await?;
+/// assert_eq!(db.stats().in_flight, 4);
+/// # Ok(()) }
 /// ```
+///
+/// A layer gets it from a closure: see [`CeilingLayer::claim`](crate::CeilingLayer::claim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Claim {
@@ -21,6 +28,8 @@ pub struct Claim {
     pub(super) key: Option<Key>,
     pub(super) cost: usize,
     pub(super) deadline: Option<Instant>,
+    /// It was counted as admitted on a slot that was reserved before it was described.
+    pub(super) is_exchange: bool,
 }
 
 /// A keyed hash of the user's key: of one size whatever clients send, and no request data.
@@ -30,7 +39,7 @@ pub(super) struct Key(NonZeroU64);
 impl Claim {
     /// Priority 0, no key, one slot and no deadline.
     pub const fn new() -> Self {
-        Self { priority: 0, key: None, cost: 1, deadline: None }
+        Self { priority: 0, key: None, cost: 1, deadline: None, is_exchange: false }
     }
 
     /// Higher goes first, and evicts lower from a full queue. Running work is never disturbed.
@@ -48,18 +57,26 @@ impl Claim {
     }
 
     /// Takes this many slots. A cost of 0 counts as 1, so that no request is free.
+    ///
+    /// Slots are saved up for it once its turn has come. If it costs more than the limit, it is
+    /// refused at once with [`Reason::Cost`](crate::Reason::Cost).
     pub const fn cost(self, slots: usize) -> Self {
         Self { cost: if slots == 0 { 1 } else { slots }, ..self }
     }
 
-    /// When the caller stops caring about the answer.
-    pub const fn deadline(self, deadline: Instant) -> Self {
-        Self { deadline: Some(deadline), ..self }
+    /// When the caller stops caring about the answer. Of two deadlines, the sooner holds.
+    ///
+    /// Work is refused with [`Reason::Deadline`](crate::Reason::Deadline) when its deadline passes
+    /// in the queue, or sooner if recent work shows that it cannot be met. Work that has started is
+    /// never stopped.
+    pub fn deadline(self, deadline: impl Into<Instant>) -> Self {
+        let deadline = deadline.into();
+        Self { deadline: Some(self.deadline.map_or(deadline, |other| other.min(deadline))), ..self }
     }
 
     /// Whether a free slot is all that it needs. A priority only matters in the queue.
     #[inline]
-    pub(super) fn is_simple(&self) -> bool {
+    pub(crate) fn is_simple(&self) -> bool {
         self.key.is_none() && self.cost == 1 && self.deadline.is_none()
     }
 }

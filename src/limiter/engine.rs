@@ -16,6 +16,7 @@ use super::{
     policy::{Queue, WhenFull},
     stall::Stalls,
     state::{Decision, Notice, Phase, State, Step, Wants},
+    tenants::TenantId,
     waiter::Waiter,
 };
 use crate::{
@@ -149,13 +150,38 @@ impl Engine {
         if take == Take::Full && cannot_wait && !reclaimed {
             return Arrival::Refused(self.refuse(Reason::Full));
         }
-        match self.step(|state, step| state.arrive(step, claim, wants)) {
-            Decision::Admit => {
-                Arrival::Admitted(Permit::new(self.clone(), Share::of(claim, wants.lane())))
+        let decision = self.step(|state, step| state.arrive(step, claim, wants));
+        self.carry_out(decision, claim, wants.lane())
+    }
+
+    #[inline]
+    fn carry_out(self: &Arc<Self>, decision: Decision, claim: &Claim, lane: Lane) -> Arrival {
+        match decision {
+            Decision::Admit(now) => {
+                Arrival::Admitted(Permit::new(self.clone(), Share::of(claim, lane, now)))
             }
             Decision::Queue(id, now) => Arrival::Waiting(Waiter::new(self.clone(), id, now, claim)),
+            Decision::Refuse(reason) if claim.is_exchange => Arrival::Refused(self.abort(reason)),
             Decision::Refuse(reason) => Arrival::Refused(self.refuse(reason)),
         }
+    }
+
+    /// Trades a slot that was reserved before its request was known for what the request claims.
+    /// If that is more than is free, it waits ahead of everyone and holds nothing meanwhile.
+    pub(crate) fn exchange(self: &Arc<Self>, reserved: Arrival, claim: &Claim) -> Arrival {
+        match reserved {
+            Arrival::Admitted(permit) if !claim.is_simple() => permit.forget(),
+            reserved => return reserved,
+        }
+        self.count_permits(1, 0);
+        let claim = &Claim { priority: i8::MAX, is_exchange: true, ..*claim };
+        let decision = self.step(|state, step| {
+            // First, or a newcomer could take the slot in between.
+            state.shut_gate(step.slots);
+            state.give_back(step.slots, TenantId { lane: Lane::SLOTS, key: None }, 1);
+            state.arrive(step, claim, Wants::SLOT)
+        });
+        self.carry_out(decision, claim, Lane::SLOTS)
     }
 
     /// A slot now, or a refusal.
@@ -181,9 +207,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn release(&self, Share { tenant, cost }: Share) {
+    pub(super) fn release(&self, Share { tenant, cost, since }: Share) {
         self.count_permits(1, 0);
-        self.step(|state, step| state.give_back(step.slots, tenant, cost));
+        self.step(|state, step| {
+            since.inspect(|&since| state.holds.record(step.now, step.now - since));
+            state.give_back(step.slots, tenant, cost);
+        });
     }
 
     /// The meter reads a berth's permits for itself.
@@ -248,8 +277,13 @@ impl Engine {
     /// Changes the state under the lock, then tells the world.
     #[inline]
     pub(super) fn step<R>(&self, change: impl FnOnce(&mut State, &mut Step<'_>) -> R) -> R {
-        let mut step =
-            Step { slots: &self.slots, now: Instant::now(), notices: SmallVec::new(), taken: 0 };
+        let mut step = Step {
+            slots: &self.slots,
+            now: Instant::now(),
+            notices: SmallVec::new(),
+            taken: 0,
+            aborted: 0,
+        };
         let mut state = self.state.lock();
         let before = (state.waiters.len(), state.surplus);
         let result = change(&mut state, &mut step);
@@ -273,6 +307,9 @@ impl Engine {
                 self.dropped[reason as usize].fetch_add(1, Relaxed);
             }
         }
+        if step.aborted > 0 {
+            self.aborted.fetch_add(step.aborted, Relaxed);
+        }
         // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
         drop(state);
         if self.meter.is_recorded() {
@@ -285,8 +322,8 @@ impl Engine {
 
     fn report(&self, step: &Step<'_>) {
         let mut ended = step.notices.iter().filter_map(|notice| notice.ended).peekable();
-        if ended.peek().is_none() {
-            self.meter.report(Report::LEVELS);
+        if ended.peek().is_none() || step.aborted > 0 {
+            self.meter.report(Report::aborted(step.aborted).with_levels());
         }
         while let Some((answer, since)) = ended.next() {
             let report = answer

@@ -33,9 +33,15 @@ pub(crate) struct Links {
 pub(crate) struct List {
     oldest: Option<Id>,
     newest: Option<Id>,
+    len: usize,
 }
 
 impl List {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     pub(crate) fn end(&self, end: End) -> Option<Id> {
         match end {
@@ -54,6 +60,7 @@ impl List {
         older: Option<Id>,
         id: Id,
     ) {
+        self.len += 1;
         let newer = match older {
             Some(older) => links(&mut slab[older.key()]).newer.replace(id),
             None => self.oldest.replace(id),
@@ -72,6 +79,7 @@ impl List {
         links: impl Fn(&mut T) -> &mut Links,
         id: Id,
     ) {
+        self.len -= 1;
         let Links { older, newer } = *links(&mut slab[id.key()]);
         match older {
             Some(older) => links(&mut slab[older.key()]).newer = newer,

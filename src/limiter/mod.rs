@@ -6,6 +6,7 @@ mod berth;
 mod claim;
 mod drain;
 mod engine;
+mod forecast;
 mod lane;
 mod limit;
 pub(crate) mod list;
@@ -99,7 +100,12 @@ impl Limiter {
         if limit.initial == 0 {
             return Err(ConfigError::new(&name, Problem::ZeroLimit));
         }
-        Ok(Self { engine: Engine::new(name, limit.initial, when_full.into()) })
+        if limit.per_key == Some(0) {
+            return Err(ConfigError::new(&name, Problem::ZeroKeyLimit));
+        }
+        let engine = Engine::new(name, limit.initial, when_full.into());
+        engine.state.lock().key_limit = limit.per_key;
+        Ok(Self { engine })
     }
 
     /// The name that it was given.
@@ -116,7 +122,16 @@ impl Limiter {
     /// Dropping the future gives up its place in the queue. No slot is lost.
     #[inline]
     pub fn acquire(&self) -> Acquire {
-        Acquire::new(self.engine.clone(), Claim::new())
+        self.acquire_with(Claim::new())
+    }
+
+    /// As [`acquire`](Self::acquire), for work with a priority, a key, a cost or a deadline.
+    ///
+    /// # Errors
+    /// Also if the claim's cost, key or deadline rules it out.
+    #[inline]
+    pub fn acquire_with(&self, claim: Claim) -> Acquire {
+        Acquire::new(self.engine.clone(), claim)
     }
 
     /// Takes a slot if one is free and nobody is waiting for it.
@@ -125,7 +140,17 @@ impl Limiter {
     /// Returns a [`Rejection`] otherwise, which counts as a drop.
     #[inline]
     pub fn try_acquire(&self) -> Result<Permit, Rejection> {
-        self.engine.try_admit(&Claim::new(), Lane::SLOTS)
+        self.try_acquire_with(Claim::new())
+    }
+
+    /// As [`try_acquire`](Self::try_acquire), for work with a [`Claim`]. It passes waiters of a
+    /// lower priority.
+    ///
+    /// # Errors
+    /// Also if the claim's cost, key or deadline rules it out.
+    #[inline]
+    pub fn try_acquire_with(&self, claim: Claim) -> Result<Permit, Rejection> {
+        self.engine.try_admit(&claim, Lane::SLOTS)
     }
 
     /// Waits for a slot, then runs `work` in it. Refused work is never polled.
@@ -136,7 +161,15 @@ impl Limiter {
     /// # Cancel safety
     /// Dropping the future drops the work, then frees its place or its slot.
     pub fn run<F: IntoFuture>(&self, work: F) -> Run<F::IntoFuture> {
-        Run::new(self.acquire(), work.into_future())
+        self.run_with(Claim::new(), work)
+    }
+
+    /// As [`run`](Self::run), for work with a [`Claim`].
+    ///
+    /// # Errors
+    /// As [`acquire_with`](Self::acquire_with).
+    pub fn run_with<F: IntoFuture>(&self, claim: Claim, work: F) -> Run<F::IntoFuture> {
+        Run::new(self.acquire_with(claim), work.into_future())
     }
 
     /// The limiter's levels and counters, now.

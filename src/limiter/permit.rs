@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use tokio::time::Instant;
+
 use super::{berth::Berth, claim::Claim, engine::Engine, lane::Lane, tenants::TenantId};
 
 /// A held slot. Dropping it gives the slot back.
@@ -29,6 +31,7 @@ enum Held {
     Owned(Arc<Engine>),
     /// Boxed, so that the usual permit stays two words.
     Share(Box<(Arc<Engine>, Share)>),
+    Forgotten,
 }
 
 /// What a permit that is not simple must give back.
@@ -36,13 +39,19 @@ enum Held {
 pub(super) struct Share {
     pub(super) tenant: TenantId,
     pub(super) cost: usize,
+    /// When it was admitted, if it has a deadline.
+    pub(super) since: Option<Instant>,
 }
 
 impl Share {
     #[inline]
-    pub(super) fn of(claim: &Claim, lane: Lane) -> Option<Self> {
+    pub(super) fn of(claim: &Claim, lane: Lane, admitted: Instant) -> Option<Self> {
         let tenant = TenantId { lane, key: claim.key };
-        (!claim.is_simple()).then_some(Self { tenant, cost: claim.cost })
+        (!claim.is_simple()).then_some(Self {
+            tenant,
+            cost: claim.cost,
+            since: claim.deadline.and(Some(admitted)),
+        })
     }
 }
 
@@ -60,12 +69,18 @@ impl Permit {
         })
     }
 
+    /// Ends a simple permit whose slot the caller gives back itself.
+    pub(super) fn forget(mut self) {
+        self.0 = Held::Forgotten;
+    }
+
     /// For a front that is handing the permit on, and so still keeps its engine alive.
     pub(crate) fn engine(&self) -> Arc<Engine> {
         match &self.0 {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
+            Held::Forgotten => unreachable!("it is only ever dropped"),
         }
     }
 }
@@ -77,6 +92,7 @@ impl Drop for Permit {
             Held::Light(berth) => berth.release(),
             Held::Owned(engine) => engine.release_one(),
             Held::Share(share) => share.0.release(share.1),
+            Held::Forgotten => {}
         }
     }
 }

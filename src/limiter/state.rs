@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     alarm::Alarms,
     claim::Claim,
+    forecast::{Holds, Pace},
     lane::Lane,
     list::Id,
     policy::{End, Order, Queue},
@@ -53,7 +54,7 @@ impl Wants {
 }
 
 pub(super) enum Decision {
-    Admit,
+    Admit(Instant),
     Queue(Id, Instant),
     Refuse(Reason),
 }
@@ -72,6 +73,8 @@ pub(super) struct Step<'a> {
     pub(super) notices: SmallVec<[Notice; 2]>,
     /// Permits handed out during this step.
     pub(super) taken: usize,
+    /// Exchanges that failed. They had been admitted.
+    pub(super) aborted: u64,
 }
 
 #[derive(Debug)]
@@ -94,6 +97,8 @@ pub(super) struct State {
     saving_for: Option<Id>,
     /// Nobody expires before this, which spares most steps from working it out.
     no_expiry_before: Option<Instant>,
+    pub(super) holds: Holds,
+    pace: Pace,
     pub(super) waiters: WaitList,
     pub(super) drains: Slab<Option<Waker>>,
     pub(super) alarms: Alarms,
@@ -114,6 +119,8 @@ impl State {
             called: 0,
             saving_for: None,
             no_expiry_before: None,
+            holds: Holds::default(),
+            pace: Pace::default(),
             waiters: WaitList::default(),
             drains: Slab::new(),
             alarms: Alarms::default(),
@@ -130,16 +137,20 @@ impl State {
         if let Some(reason) = self.turns_away(step, claim, lane) {
             return Decision::Refuse(reason);
         }
-        let front = self.dispatch(step);
+        let front = if claim.is_exchange { None } else { self.dispatch(step) };
         let is_next = front.is_none_or(|front| claim.priority > self.waiters[front].claim.priority);
         if wants.takes_a_free_slot()
             && is_next
             && self.take(step, claim.cost, TenantId { lane, key: claim.key })
         {
-            return Decision::Admit;
+            self.phantoms += u64::from(claim.is_exchange);
+            return Decision::Admit(step.now);
         }
         if matches!(wants, Wants::Now(_)) {
             return Decision::Refuse(Reason::Full);
+        }
+        if claim.deadline.is_some_and(|at| self.cannot_get_through(step.now, at, claim, lane)) {
+            return Decision::Refuse(Reason::Deadline);
         }
         if self.waiters.len() >= self.queue.capacity {
             match self.waiters.victim(claim, lane, self.queue.overflow) {
@@ -147,19 +158,25 @@ impl State {
                 None => return Decision::Refuse(Reason::Full),
             }
         }
+        if self.waiters.len() == 0 {
+            self.pace.resume(step.now);
+        }
         Decision::Queue(self.waiters.push(*claim, lane, step.now), step.now)
     }
 
     /// The refusals that do not depend on who is waiting.
     #[inline]
-    fn turns_away(&self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
+    fn turns_away(&mut self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
         if self.phase != Phase::Open {
             return Some(Reason::Closed);
         }
         if claim.cost > self.limit {
             return Some(Reason::Cost);
         }
-        if claim.deadline.is_some_and(|deadline| deadline <= step.now) {
+        if claim
+            .deadline
+            .is_some_and(|at| at <= step.now || self.holds.rules_out(step.now, at - step.now))
+        {
             return Some(Reason::Deadline);
         }
         let key_limit = self.key_limit.filter(|_| claim.key.is_some())?;
@@ -169,6 +186,28 @@ impl State {
             return Some(Reason::Cost);
         }
         (claimed + claim.cost as u128 > key_limit as u128).then_some(Reason::KeyLimit)
+    }
+
+    fn cannot_get_through(
+        &self,
+        now: Instant,
+        deadline: Instant,
+        claim: &Claim,
+        lane: Lane,
+    ) -> bool {
+        let ahead =
+            if self.next_end() == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
+        let wait = self.pace.time_for(now, ahead);
+        ahead > 0 && wait.saturating_add(self.holds.fastest(now)) > deadline - now
+    }
+
+    /// Whether a waiter has too little time left to be worth a slot.
+    #[inline]
+    pub(super) fn is_too_late(&self, now: Instant, id: Id) -> bool {
+        let entry = &self.waiters[id];
+        entry.claim.deadline.is_some_and(|at| {
+            at <= now || at - now < self.holds.needed(now, at - entry.since, self.waiters.len() - 1)
+        })
     }
 
     /// Drops those who have waited too long, and gives free slots to the rest. Returns who is
@@ -189,10 +228,10 @@ impl State {
 
     /// Admits, drops or sets aside the front. False if it has to stay.
     fn move_along(&mut self, step: &mut Step<'_>, id: Id) -> bool {
-        let Claim { cost, deadline, .. } = self.waiters[id].claim;
+        let cost = self.waiters[id].claim.cost;
         if cost > self.limit {
             self.answer(step, id, Err(Reason::Cost));
-        } else if deadline.is_some_and(|deadline| deadline <= step.now) {
+        } else if self.is_too_late(step.now, id) {
             self.answer(step, id, Err(Reason::Deadline));
         } else if self.waiters[id].standing == Standing::Unpolled {
             self.shut_gate(step.slots);
@@ -229,14 +268,19 @@ impl State {
         Some((oldest, self.waiters[oldest].since.checked_add(max_wait)?))
     }
 
+    /// The end of a row that is served.
+    #[inline]
+    fn next_end(&self) -> End {
+        match self.queue.order {
+            Order::Fifo => End::Oldest,
+            Order::Lifo => End::Newest,
+        }
+    }
+
     #[inline(always)]
     pub(super) fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
         let common_held = || self.in_flight(slots).saturating_sub(self.held_by_keys);
-        let end = match self.queue.order {
-            Order::Fifo => End::Oldest,
-            Order::Lifo => End::Newest,
-        };
-        let next = self.waiters.tenants.to_serve(lane, common_held)?.end(end)?;
+        let next = self.waiters.tenants.to_serve(lane, common_held)?.end(self.next_end())?;
         let priority = |id| self.waiters[id].claim.priority;
         Some(self.saving_for.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
     }
@@ -264,8 +308,17 @@ impl State {
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
         self.saving_for.take_if(|saved| *saved == id);
+        self.pace.depart(step.now, self.waiters.len(), self.limit);
         let entry = &mut self.waiters[id];
-        step.notices.push(Notice { waker: entry.waker.take(), ended: Some((answer, entry.since)) });
+        let since = std::mem::replace(&mut entry.since, step.now);
+        let ended = if entry.claim.is_exchange {
+            self.phantoms += u64::from(answer.is_ok());
+            step.aborted += u64::from(answer.is_err());
+            None
+        } else {
+            Some((answer, since))
+        };
+        step.notices.push(Notice { waker: entry.waker.take(), ended });
         if was_trying {
             let lane = entry.lane;
             self.nudge(step, lane);
@@ -338,7 +391,7 @@ impl State {
     }
 
     #[inline]
-    fn shut_gate(&mut self, slots: &Slots) {
+    pub(super) fn shut_gate(&mut self, slots: &Slots) {
         if !self.gate_shut {
             self.gate_shut = true;
             slots.shut();

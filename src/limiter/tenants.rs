@@ -37,6 +37,11 @@ impl Tenant {
         self.rows.iter().find(|row| row.0 == priority).map(|row| &row.1)
     }
 
+    /// How many stand in line with this priority or a higher one.
+    pub(super) fn in_line_from(&self, priority: i8) -> usize {
+        self.rows.iter().filter(|row| row.0 >= priority).map(|row| row.1.len()).sum()
+    }
+
     /// Changes the row of one priority, which exists only while someone stands in it.
     #[inline]
     pub(super) fn edit_row(&mut self, priority: i8, edit: impl FnOnce(&mut List)) {
@@ -45,7 +50,7 @@ impl Tenant {
             at
         });
         edit(&mut self.rows[at].1);
-        if self.rows[at].1.end(super::policy::End::Oldest).is_none() {
+        if self.rows[at].1.len() == 0 {
             self.rows.remove(at);
         }
     }

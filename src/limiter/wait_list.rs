@@ -38,6 +38,7 @@ pub(super) enum Standing {
 pub(super) struct Entry {
     pub(super) claim: Claim,
     pub(super) lane: Lane,
+    /// When it arrived, and then when it was answered.
     pub(super) since: Instant,
     pub(super) standing: Standing,
     pub(super) waker: Option<Waker>,
@@ -64,7 +65,6 @@ impl Entry {
 pub(super) struct WaitList {
     entries: Slab<Entry>,
     by_age: List,
-    queued: usize,
     pub(super) tenants: Tenants,
     turns: u64,
 }
@@ -72,7 +72,7 @@ pub(super) struct WaitList {
 impl WaitList {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.queued
+        self.by_age.len()
     }
 
     #[inline]
@@ -89,9 +89,14 @@ impl WaitList {
         let id = Id::new(self.entries.insert(entry));
         let newest = self.by_age.end(End::Newest);
         self.by_age.insert_after(&mut self.entries, |entry| &mut entry.by_age, newest, id);
-        self.queued += 1;
         self.join_line(id, claim.cost, |row, _| row.end(End::Newest));
         id
+    }
+
+    /// How many would certainly be served before a newcomer, if the oldest go first.
+    pub(super) fn ahead_of(&self, claim: &Claim, lane: Lane) -> usize {
+        let own = self.tenants.get(TenantId { lane, key: claim.key });
+        own.map_or(0, |tenant| tenant.in_line_from(claim.priority))
     }
 
     pub(super) fn set_aside(&mut self, id: Id) {
@@ -126,7 +131,6 @@ impl WaitList {
             self.leave_line(id, cost, answer.ok().map(|()| self.turns));
         }
         self.by_age.remove(&mut self.entries, |entry| &mut entry.by_age, id);
-        self.queued -= 1;
         self[id].standing = Standing::Answered(answer);
     }
 

@@ -150,10 +150,12 @@ impl Waiter {
         if is_front { Progress::Front } else { Progress::Waiting }
     }
 
-    /// Leaves a lane as admitted, unless the queue has dropped this waiter since it was polled.
+    /// Leaves a lane as admitted, unless it has run out of time or been dropped since it was polled.
     pub(crate) fn take_turn(&mut self) -> Result<Permit, Rejection> {
         self.leave(|state, step, id| {
-            if !state.admit(step, id) {
+            if state.is_too_late(step.now, id) {
+                state.answer(step, id, Err(Reason::Deadline));
+            } else if !state.admit(step, id) {
                 state.answer(step, id, Err(Reason::Cost));
             }
         })
@@ -205,13 +207,14 @@ impl Drop for Waiter {
 impl State {
     #[inline(always)]
     fn collect(&mut self, id: Id) -> Option<Answer> {
-        let Entry { standing: Standing::Answered(answer), ref claim, lane, .. } = self.waiters[id]
+        let Entry { standing: Standing::Answered(answer), ref claim, lane, since, .. } =
+            self.waiters[id]
         else {
             return None;
         };
         let answer = answer.map(|()| {
             self.uncollected -= claim.cost;
-            Share::of(claim, lane)
+            Share::of(claim, lane, since)
         });
         self.waiters.remove(id);
         Some(answer)

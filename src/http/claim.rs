@@ -1,0 +1,55 @@
+//! What an HTTP request claims: what the user's closure says, and its own `grpc-timeout`.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderName, Request, request::Parts};
+use tokio::time::Instant;
+
+use super::{refusal::Protocol, settings::Settings};
+use crate::Claim;
+
+pub(super) type Describe = Arc<dyn Fn(&Parts) -> Claim + Send + Sync>;
+
+const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
+impl Settings {
+    #[inline]
+    pub(super) fn claim<B>(
+        &self,
+        mut request: Request<B>,
+        protocol: &Protocol,
+    ) -> (Request<B>, Claim) {
+        let mut claim = Claim::new();
+        if let Some(describe) = &self.describe {
+            let (parts, body) = request.into_parts();
+            claim = describe(&parts);
+            request = Request::from_parts(parts, body);
+        }
+        if *protocol != Protocol::Http
+            && let Some(header) = request.headers().get(GRPC_TIMEOUT)
+            && let Some(timeout) = parse_timeout(header.as_bytes())
+            && let Some(deadline) = Instant::now().checked_add(timeout)
+        {
+            claim = claim.deadline(deadline);
+        }
+        (request, claim)
+    }
+}
+
+/// One to eight digits, and a unit. Its letter case matters: `M` is minutes and `m` milliseconds.
+fn parse_timeout(text: &[u8]) -> Option<Duration> {
+    let (unit, digits) = text.trim_ascii().split_last()?;
+    if !(1..=8).contains(&digits.len()) || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let count = digits.iter().fold(0, |count, digit| count * 10 + u64::from(digit - b'0'));
+    Some(match unit {
+        b'H' => Duration::from_secs(count * 3600),
+        b'M' => Duration::from_secs(count * 60),
+        b'S' => Duration::from_secs(count),
+        b'm' => Duration::from_millis(count),
+        b'u' => Duration::from_micros(count),
+        b'n' => Duration::from_nanos(count),
+        _ => return None,
+    })
+}
