@@ -23,6 +23,7 @@
 //! | Requests to a service that pushes back | queue, then drop | [`QueueLayer`] | buffered channel with a `default` arm |
 //! | Batch | first error cancels the rest | [`FanOutLayer`] | `errgroup` with `SetLimit` |
 //! | Batch | every result and error is kept | [`FanOutLayer::collecting`] | `WaitGroup` with `errors.Join` |
+//! | Stream of values | wait, drop or spill | [`channel()`] | buffered channel |
 //!
 //! # Features
 //!
@@ -30,6 +31,7 @@
 //! |---|---|---|
 //! | `http` | yes | `.http()` on the layers |
 //! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
+//! | `task` | yes | [`channel()`] |
 //! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -38,7 +40,7 @@
 pub mod http;
 pub mod layer;
 mod limiter;
-#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "metrics"))]
+#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "metrics", feature = "task"))]
 mod manual;
 mod observe;
 mod rejection;

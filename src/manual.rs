@@ -10,6 +10,7 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     choosing: "../docs/choosing.md",
+    channel: "../docs/channel.md",
     from_tower: "../docs/from-tower.md",
     metrics: "../docs/metrics.md",
     stacking: "../docs/stacking.md",

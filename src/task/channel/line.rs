@@ -99,9 +99,13 @@ impl Line {
     }
 
     /// Returns the waker of one who was still parked, which must outlive the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(&mut self, place: &mut Option<Id>) -> Option<Waker> {
-        let id = place.take()?;
+        self.remove(place.take()?)
+    }
+
+    #[inline]
+    fn remove(&mut self, id: Id) -> Option<Waker> {
         if self.is_called(id) {
             self.called -= 1;
         } else {

@@ -2,6 +2,8 @@
 
 mod backstop;
 mod line;
+#[cfg(not(test))]
+mod lock;
 #[cfg(test)]
 mod models;
 mod outcome;
@@ -12,6 +14,9 @@ mod shared;
 mod state;
 
 use std::sync::Arc;
+
+#[cfg(test)]
+use crate::sync as lock;
 
 pub use self::{
     outcome::{SendError, Sent, TryRecvError},

@@ -95,6 +95,14 @@ impl<T> fmt::Debug for Sender<T> {
 }
 
 impl<T> Shared<T> {
+    /// Whether a send must wait or spill.
+    #[inline(always)]
+    fn holds_back(&self, step: &Step<'_, T>, place: Option<Id>) -> bool {
+        matches!(self.overflow, Overflow::Wait | Overflow::Spill(_))
+            && !step.state.has_room(place)
+            && !step.state.is_closed
+    }
+
     /// Ends a send that will wait no longer.
     #[inline(always)]
     fn send_now(&self, mut step: Step<'_, T>, value: T, mut place: Option<Id>) -> Outcome<T> {
@@ -146,50 +154,60 @@ impl<T> Future for Sending<'_, T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
         // A send that drops never waits, and a loop of them would starve its own receiver.
         let budget = ready!(coop::poll_proceed(cx));
-        let outcome = ready!(self.get_mut().poll_send(cx));
+        if matches!(this.stage, Stage::Idle) {
+            let step = this.shared.step();
+            if !this.shared.holds_back(&step, None) {
+                // Nothing is left to do after the send, so its outcome is built where it is wanted.
+                budget.made_progress();
+                drop(budget);
+                let value = this.value.take().expect("polled after completion");
+                return Poll::Ready(this.shared.send_now(step, value, None));
+            }
+            this.hold_back(step, None, cx);
+            if matches!(this.stage, Stage::Waiting(_)) {
+                return Poll::Pending;
+            }
+        }
+        let outcome = ready!(this.poll_held(cx));
         budget.made_progress();
         Poll::Ready(outcome)
     }
 }
 
 impl<T> Sending<'_, T> {
-    #[inline]
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
-        let mut place = match self.stage {
-            Stage::Idle => None,
-            Stage::Waiting(id) => Some(id),
-            Stage::Spilling(_) => return self.poll_spill(cx),
-        };
-        let value = self.value.take().expect("polled after completion");
-        let mut step = self.shared.step();
-        let is_full = !step.state.has_room(place) && !step.state.is_closed;
-        match &self.shared.overflow {
-            Overflow::Wait if is_full => {
-                self.value = Some(value);
-                step.to_discard = step.state.senders.park(&mut place, cx.waker());
-                self.stage = place.map_or(Stage::Idle, Stage::Waiting);
-                step.finish(Report::NOTHING);
-                self.begin_waiting();
-                Poll::Pending
-            }
-            Overflow::Spill(sink) if is_full => {
-                let value = self.value.insert(value);
-                step.state.spilling += 1;
-                self.stage = Stage::Spilling(None);
-                step.finish(Report::NOTHING);
-                self.stage = Stage::Spilling(Some(sink.store(value)));
-                self.begin_waiting();
-                self.poll_spill(cx)
-            }
-            _ => {
-                self.stage = Stage::Idle;
-                let outcome = self.shared.send_now(step, value, place);
-                self.end_waiting();
-                Poll::Ready(outcome)
-            }
+    /// Parks, or begins to spill.
+    fn hold_back(&mut self, mut step: Step<'_, T>, mut place: Option<Id>, cx: &Context<'_>) {
+        let value = self.value.as_ref().expect("polled after completion");
+        if let Overflow::Spill(sink) = &self.shared.overflow {
+            step.state.spilling += 1;
+            self.stage = Stage::Spilling(None);
+            step.finish(Report::NOTHING);
+            self.stage = Stage::Spilling(Some(sink.store(value)));
+        } else {
+            step.to_discard = step.state.senders.park(&mut place, cx.waker());
+            self.stage = place.map_or(Stage::Idle, Stage::Waiting);
+            step.finish(Report::NOTHING);
         }
+        if self.since.is_none() && self.shared.meter.is_recorded() {
+            self.since = Some(Instant::now());
+        }
+    }
+
+    fn poll_held(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
+        let Stage::Waiting(id) = self.stage else { return self.poll_spill(cx) };
+        let step = self.shared.step();
+        if self.shared.holds_back(&step, Some(id)) {
+            self.hold_back(step, Some(id), cx);
+            return Poll::Pending;
+        }
+        self.stage = Stage::Idle;
+        let value = self.value.take().expect("polled after completion");
+        let outcome = self.shared.send_now(step, value, Some(id));
+        self.end_waiting();
+        Poll::Ready(outcome)
     }
 
     fn poll_spill(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<T>> {
@@ -215,13 +233,6 @@ impl<T> Sending<'_, T> {
         }
         step.finish_dropping(reason);
         self.end_waiting();
-    }
-
-    #[inline]
-    fn begin_waiting(&mut self) {
-        if self.since.is_none() && self.shared.meter.is_recorded() {
-            self.since = Some(Instant::now());
-        }
     }
 
     #[inline]

@@ -5,11 +5,15 @@ use std::{
     task::Waker,
 };
 
-use super::{Overflow, SendError, backstop::Backstop, state::State};
+use super::{
+    Overflow, SendError,
+    backstop::Backstop,
+    lock::{Mutex, MutexGuard},
+    state::State,
+};
 use crate::{
     Reason, Rejection, Stats,
     observe::{Meter, Report},
-    sync::{Mutex, MutexGuard},
     wake::{discard, wake},
 };
 
