@@ -47,7 +47,7 @@ mod rejection;
 mod slots;
 mod sync;
 #[cfg(feature = "task")]
-mod task;
+pub mod task;
 mod wake;
 
 #[doc(inline)]
@@ -56,7 +56,11 @@ pub use limiter::{Claim, Limit, Limiter, Permit, Queue, Unfinished, WhenFull};
 pub use observe::Stats;
 pub use rejection::{ConfigError, Reason, Rejection};
 #[cfg(feature = "task")]
-pub use task::channel::{self, Overflow, channel};
+#[doc(inline)]
+pub use task::{
+    Group, Pool,
+    channel::{self, Overflow, channel},
+};
 
 /// The futures of [`Limiter`]'s methods.
 pub mod future {

@@ -63,8 +63,18 @@ impl Engine {
     fn build(name: Arc<str>, limit: usize, shown_limit: usize, when_full: WhenFull) -> Arc<Self> {
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
         let meter = Meter::new(&name, shown_limit, capacity);
+        Self::assemble(name, limit, when_full, meter, Home::find)
+    }
+
+    pub(super) fn assemble(
+        name: Arc<str>,
+        limit: usize,
+        when_full: WhenFull,
+        meter: Meter,
+        home: impl FnOnce(&std::sync::Weak<Self>, usize, &Meter) -> Home,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|engine| {
-            let slots = Home::find(engine, limit, &meter);
+            let slots = home(engine, limit, &meter);
             Self {
                 state: Mutex::new(State::new(limit, when_full.queue(), slots.counts().0)),
                 slots,

@@ -18,6 +18,8 @@ mod policy;
 mod provisional;
 mod stall;
 mod state;
+#[cfg(feature = "task")]
+mod tasks;
 mod tenants;
 mod wait_list;
 mod waiter;

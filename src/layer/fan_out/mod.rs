@@ -18,6 +18,8 @@ use std::{
 use tower::Service;
 use tower_layer::Layer;
 
+#[cfg(feature = "task")]
+pub(crate) use self::mode::every_value;
 pub use self::{
     broadcast::Broadcast,
     future::BatchFuture,

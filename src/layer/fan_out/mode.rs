@@ -64,7 +64,7 @@ mod sealed {
 }
 
 /// Reuses the allocation, which `flatten` would not.
-fn all<T>(kept: Vec<Option<T>>) -> Vec<T> {
+pub(crate) fn every_value<T>(kept: Vec<Option<T>>) -> Vec<T> {
     kept.into_iter().map(|value| value.expect("a finished batch has every result")).collect()
 }
 
@@ -79,7 +79,7 @@ impl<T, E> Mode<T, E> for FailFast {
     }
 
     fn finish(kept: Vec<Option<T>>, _: Option<Rejection>) -> Result<Vec<T>, E> {
-        Ok(all(kept))
+        Ok(every_value(kept))
     }
 }
 
@@ -94,7 +94,7 @@ impl<T, E: Into<BoxError>> Mode<T, E> for FailFastBy {
     }
 
     fn finish(kept: Vec<Option<T>>, late: Option<Rejection>) -> Result<Vec<T>, BoxError> {
-        late.map_or_else(|| Ok(all(kept)), |rejection| Err(rejection.into()))
+        late.map_or_else(|| Ok(every_value(kept)), |rejection| Err(rejection.into()))
     }
 }
 

@@ -1,0 +1,181 @@
+//! What a group's tasks share: its settings and its results.
+
+use std::sync::{
+    Arc, Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Limiter, Permit, Reason, Rejection,
+    task::crew::{Crew, Fault, Front, Payload, Reply, State, Stub, contain},
+};
+
+pub(super) type Team<T, E> = Arc<Crew<Batch<T, E>>>;
+
+pub(super) struct Batch<T, E> {
+    results: Mutex<Results<T, E>>,
+    bounds: Mutex<Bounds>,
+    /// Whether `bounds` has anything in it.
+    is_bounded: AtomicBool,
+    /// Tasks in the backlog.
+    pub(super) backlog: AtomicUsize,
+}
+
+/// What can end a group besides its own tasks.
+#[derive(Default)]
+pub(super) struct Bounds {
+    pub(super) deadline: Option<Instant>,
+    pub(super) parents: Vec<CancellationToken>,
+    pub(super) shared: Option<Limiter>,
+}
+
+pub(super) struct Results<T, E> {
+    /// By index, up to the last that has succeeded.
+    pub(super) values: Vec<Option<T>>,
+    pub(super) errors: Vec<(usize, E)>,
+    pub(super) aborted: Vec<usize>,
+    pub(super) panic: Option<Payload>,
+    pub(super) is_collecting: bool,
+    /// Until the owner has gone. A result may hold a spawner, and so itself, and must not be kept.
+    is_wanted: bool,
+}
+
+impl<T, E> Default for Results<T, E> {
+    fn default() -> Self {
+        let (values, errors, aborted) = Default::default();
+        Self { values, errors, aborted, panic: None, is_collecting: false, is_wanted: true }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<T, E> Batch<T, E> {
+    pub(super) fn new() -> Self {
+        let (results, bounds, is_bounded, backlog) = Default::default();
+        Self { results, bounds, is_bounded, backlog }
+    }
+
+    pub(super) fn results(&self) -> MutexGuard<'_, Results<T, E>> {
+        lock(&self.results)
+    }
+
+    /// Takes the results so far. Later ones are dropped.
+    pub(super) fn take_results(&self) -> Results<T, E> {
+        std::mem::replace(&mut self.results(), Results { is_wanted: false, ..Results::default() })
+    }
+
+    pub(super) fn bound(&self, change: impl FnOnce(&mut Bounds)) {
+        change(&mut lock(&self.bounds));
+        self.is_bounded.store(true, Relaxed);
+    }
+
+    #[inline]
+    fn bounds(&self) -> Option<MutexGuard<'_, Bounds>> {
+        self.is_bounded.load(Relaxed).then(|| lock(&self.bounds))
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> Option<Limiter> {
+        self.bounds()?.shared.clone()
+    }
+}
+
+impl<T: Send + 'static, E: Send + 'static> Front for Batch<T, E> {
+    #[inline]
+    fn overdue(&self) -> Option<Reason> {
+        let bounds = self.bounds()?;
+        if bounds.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Some(Reason::Deadline);
+        }
+        bounds.parents.iter().any(CancellationToken::is_cancelled).then_some(Reason::Cancelled)
+    }
+
+    fn left_the_queue(&self) {
+        self.backlog.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<T: Send + 'static, E: Send + 'static> Crew<Batch<T, E>> {
+    /// Refuses a newcomer if the group has stopped, or should have.
+    #[inline]
+    pub(super) fn check(self: &Arc<Self>) -> Result<(), Rejection> {
+        self.bind();
+        if let Some(reason) = self.front.overdue() {
+            self.stop_for(reason);
+        }
+        self.check_open()
+    }
+
+    /// Waits for a slot of the shared limiter, for a task that has one of the group's. A refusal
+    /// stops the group.
+    pub(super) async fn draw_on(self: &Arc<Self>, shared: &Limiter) -> Option<Permit> {
+        let answer = self.unless(State::is_stopped, shared.acquire()).await;
+        let cancelled = || Err(self.engine.rejection(Reason::Cancelled));
+        match answer.unwrap_or_else(cancelled) {
+            Ok(permit) => Some(permit),
+            Err(rejection) => {
+                self.engine.abort(rejection.reason());
+                self.stop(rejection, true);
+                None
+            }
+        }
+    }
+}
+
+/// Files a task's result. It holds the task's slot of the shared limiter.
+pub(super) struct Record(pub(super) Option<Permit>);
+
+impl<T: Send + 'static, E: Send + 'static> Reply<Batch<T, E>, Result<T, E>> for Record {
+    /// The slots are freed last, so that nothing starts after a failure.
+    #[inline]
+    fn send(self, crew: &Team<T, E>, stub: Stub, result: Result<Result<T, E>, Fault>) {
+        let (Stub { index, permit: _own }, Self(_shared)) = (stub, self);
+        match result {
+            Ok(Ok(value)) => {
+                let Results { values, is_wanted: true, .. } = &mut *crew.front.results() else {
+                    return;
+                };
+                if values.len() <= index {
+                    values.resize_with(index + 1, || None);
+                }
+                values[index] = Some(value);
+            }
+            Ok(Err(error)) => fail(crew, index, error),
+            Err(Fault::Panicked(payload)) => panicked(crew, payload),
+            Err(Fault::Aborted(_)) => crew.front.results().aborted.push(index),
+            Err(Fault::Dropped(_)) => {}
+        }
+    }
+}
+
+#[cold]
+fn fail<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, index: usize, error: E) {
+    let is_interrupted = crew.interruption().is_some();
+    let mut results = crew.front.results();
+    if !results.is_wanted {
+        return;
+    }
+    if results.is_collecting {
+        results.errors.push((index, error));
+    } else if !is_interrupted && results.errors.is_empty() && results.panic.is_none() {
+        results.errors.push((index, error));
+        drop(results);
+        crew.stop_for(Reason::Cancelled);
+    }
+    // Any other error comes after the group's end was decided, and is likely an effect of it.
+}
+
+#[cold]
+fn panicked<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, payload: Payload) {
+    let mut results = crew.front.results();
+    let is_first = results.panic.is_none() && (results.is_collecting || results.errors.is_empty());
+    let spare = if is_first { results.panic.replace(payload) } else { Some(payload) };
+    drop(results);
+    crew.stop_for(Reason::Cancelled);
+    contain(|| drop(spare));
+}

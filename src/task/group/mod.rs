@@ -1,0 +1,315 @@
+//! An owner for a batch of tasks.
+
+mod batch;
+mod mode;
+mod spawner;
+
+use std::{fmt, marker::PhantomData, ops::ControlFlow, sync::Arc, time::Duration};
+
+use tokio::task::coop;
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    batch::{Batch, Record, Results, Team},
+    mode::sealed::Ending,
+};
+pub use self::{
+    mode::{Failures, GroupMode, Interruptible},
+    spawner::Spawner,
+};
+use super::{
+    Collect, FailFast, Refused,
+    crew::{Crew, Job, Phase},
+};
+use crate::{
+    Claim, ConfigError, Limit, Limiter, Permit, Reason, Rejection, Stats,
+    limiter::{Engine, Lane},
+    rejection::or_panic,
+};
+
+/// A batch of tasks, of which a bounded number run at once. The first error stops the rest.
+///
+/// ```
+/// use tower_bounded::Group;
+///
+/// # async fn fetch(url: &str) -> std::io::Result<usize> { Ok(url.len()) }
+/// # #[tokio::main] async fn main() -> std::io::Result<()> {
+/// let mut group = Group::new("pages", 8);
+/// for url in ["/", "/about"] {
+///     if group.spawn(fetch(url)).await.is_break() {
+///         break; // a task has failed, and `wait` has its error
+///     }
+/// }
+/// assert_eq!(group.wait().await?, [1, 6]);
+/// # Ok(()) }
+/// ```
+///
+/// Tasks run on the runtime, in parallel if it has several threads, whether or not the owner is
+/// looking. To stop one is to drop its future. Dropping the group stops them all, but only
+/// [`wait`](Self::wait) knows when they have ended.
+#[must_use = "dropping a group stops its tasks"]
+pub struct Group<T: Send + 'static, E: Send + 'static, M = FailFast> {
+    owner: Owner<T, E>,
+    convert: Option<fn(Rejection) -> E>,
+    mode: PhantomData<fn() -> M>,
+}
+
+struct Owner<T: Send + 'static, E: Send + 'static>(Team<T, E>);
+
+impl<T: Send + 'static, E: Send + 'static> Drop for Owner<T, E> {
+    fn drop(&mut self) {
+        self.0.stop_for(Reason::Cancelled);
+        drop(self.0.front.take_results());
+    }
+}
+
+impl<T: Send + 'static, E: Send + 'static> Group<T, E> {
+    /// Makes a group that runs at most `limit` tasks at once. `name` labels its metrics.
+    ///
+    /// # Panics
+    /// If the limit is 0.
+    #[track_caller]
+    pub fn new(name: impl Into<Arc<str>>, limit: impl Into<Limit>) -> Self {
+        or_panic(Self::try_new(name, limit))
+    }
+
+    /// As [`new`](Self::new), for settings that come from outside the program.
+    ///
+    /// # Errors
+    /// If the limit is 0.
+    pub fn try_new(
+        name: impl Into<Arc<str>>,
+        limit: impl Into<Limit>,
+    ) -> Result<Self, ConfigError> {
+        let crew = Crew::new(Engine::for_batch(name.into(), limit.into())?, Batch::new());
+        Ok(Self { owner: Owner(crew), convert: None, mode: PhantomData })
+    }
+
+    /// Runs every task whatever errors others return, so that [`wait`](Self::wait) gives a
+    /// [`Collected`](super::Collected). A panic still stops the group.
+    pub fn collecting(self) -> Group<T, E, Collect> {
+        self.owner.0.front.results().is_collecting = true;
+        Group { owner: self.owner, convert: None, mode: PhantomData }
+    }
+}
+
+impl<T: Send + 'static, E: Send + 'static, M: Interruptible<E>> Group<T, E, M> {
+    /// Stops the group this long from now, with a [`Rejection`] whose reason is `Deadline`. The
+    /// waits in [`spawn`](Self::spawn) count.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime with its timer enabled.
+    #[track_caller]
+    pub fn deadline(self, deadline: Duration) -> Self {
+        let sleep = tokio::time::sleep(deadline);
+        let (crew, at) = (&self.owner.0, sleep.deadline());
+        crew.front.bound(|bounds| bounds.deadline = Some(bounds.deadline.unwrap_or(at).min(at)));
+        crew.watch(sleep, |crew| crew.stop_for(Reason::Deadline));
+        Self { convert: M::CONVERT, ..self }
+    }
+
+    /// Stops the group when `parent` is cancelled, with a [`Rejection`] whose reason is `Cancelled`.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    #[track_caller]
+    pub fn cancelled_by(self, parent: &CancellationToken) -> Self {
+        let crew = &self.owner.0;
+        crew.watch(parent.clone().cancelled_owned(), |crew| crew.stop_for(Reason::Cancelled));
+        crew.front.bound(|bounds| bounds.parents.push(parent.clone()));
+        Self { convert: M::CONVERT, ..self }
+    }
+
+    /// Makes each task take a slot of `limiter` as well as one of the group's, so that many groups
+    /// respect one resource. If the limiter refuses a task, the group stops with that [`Rejection`].
+    ///
+    /// A group draws on one limiter, the last that it was given. A task that holds a slot must not
+    /// wait for another group on the same limiter: with every slot so held, none would move.
+    pub fn sharing(self, limiter: &Limiter) -> Self {
+        self.owner.0.front.bound(|bounds| bounds.shared = Some(limiter.clone()));
+        Self { convert: M::CONVERT, ..self }
+    }
+}
+
+impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
+    /// Lets running tasks go on for this long after the group stops, to see its
+    /// [`token`](Self::token) and clean up. Without it they are dropped at once.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime with its timer enabled.
+    #[track_caller]
+    pub fn grace(self, grace: Duration) -> Self {
+        // A missing timer is better found now than in the middle of a failure.
+        drop(tokio::time::sleep(grace));
+        self.owner.0.set_grace(grace);
+        self
+    }
+
+    /// A token that is cancelled when the group stops or ends. Cancelling it does not stop the group.
+    pub fn token(&self) -> CancellationToken {
+        self.owner.0.token()
+    }
+
+    /// Waits for a slot, then starts `task`. `Break` means that the group has stopped and
+    /// starts nothing more; [`wait`](Self::wait) will say why.
+    ///
+    /// # Panics
+    /// When polled outside a tokio runtime.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the task, which never became part of the group. No slot is lost.
+    pub fn spawn<F>(&mut self, task: F) -> impl Future<Output = ControlFlow<()>> + Send
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        launch(&self.owner.0, task, Crew::start)
+    }
+
+    /// As [`spawn`](Self::spawn), for a job that blocks. It runs on tokio's blocking threads.
+    ///
+    /// Nothing can interrupt it, so it keeps its slot, and holds up [`wait`](Self::wait), until it
+    /// returns. A long one should look at the [`token`](Self::token).
+    pub fn spawn_blocking<F>(&mut self, job: F) -> impl Future<Output = ControlFlow<()>> + Send
+    where
+        F: FnOnce() -> Result<T, E> + Send + 'static,
+    {
+        launch(&self.owner.0, async move { job() }, Crew::start_blocking)
+    }
+
+    /// Starts `task` if a slot is free now.
+    ///
+    /// # Errors
+    /// Hands the task back. With [`Reason::Full`] the group goes on without it; with any other
+    /// reason the group has stopped.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn try_spawn<F>(&mut self, task: F) -> Result<(), Refused<F>>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let crew = &self.owner.0;
+        match try_admit(crew) {
+            Ok((own, shared)) => crew.start(Job::new(task, Record(shared)), own),
+            Err(rejection) => return Err(Refused::new(rejection, task)),
+        }
+        Ok(())
+    }
+
+    /// A handle with which tasks add tasks, as in a crawl. Up to `backlog` of those may wait for a
+    /// slot, counted over all of the group's spawners.
+    pub fn spawner(&self, backlog: usize) -> Spawner<T, E> {
+        Spawner { crew: self.owner.0.clone(), backlog }
+    }
+
+    /// Changes the limit, as [`Limiter::set_limit`] does.
+    ///
+    /// # Errors
+    /// If `limit` is 0. The limit is then unchanged.
+    pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
+        self.owner.0.engine.set_batch_limit(limit)
+    }
+
+    /// The group's levels and counters, now.
+    pub fn stats(&self) -> Stats {
+        self.owner.0.engine.stats()
+    }
+
+    /// Waits until every task has ended and its future has been dropped.
+    ///
+    /// It gives the values in order of submission, or a [`Collected`](super::Collected) if the group
+    /// is [`collecting`](Group::collecting).
+    ///
+    /// # Errors
+    /// It is `Ok` only if every task ran and succeeded. Otherwise it has whatever stopped the group:
+    /// a task's error, unchanged, or a [`Rejection`] converted into that type.
+    ///
+    /// # Panics
+    /// With a task's panic, unless another task's error came first. Also if the tasks' runtime shut
+    /// down under them, and the group has no [way to say so](Interruptible) because it is not
+    /// collecting and has no deadline, parent or shared limiter.
+    ///
+    /// # Cancel safety
+    /// The future owns the group, so dropping it stops the tasks.
+    #[allow(clippy::manual_async_fn, reason = "the future is declared to be `Send`")]
+    pub fn wait(self) -> impl Future<Output = M::Output> + Send
+    where
+        M: GroupMode<T, E>,
+    {
+        async move {
+            let crew = &self.owner.0;
+            crew.wind_down(Phase::Sealed);
+            crew.ended().await;
+            let Results { values, errors, aborted, panic, .. } = crew.front.take_results();
+            if let Some(payload) = panic {
+                std::panic::resume_unwind(payload);
+            }
+            let cut_short = crew.interruption();
+            M::finish(Ending { values, errors, aborted, cut_short, convert: self.convert })
+        }
+    }
+}
+
+async fn launch<T, E, F>(
+    crew: &Team<T, E>,
+    task: F,
+    start: impl FnOnce(&Team<T, E>, Job<Batch<T, E>>, Permit),
+) -> ControlFlow<()>
+where
+    T: Send + 'static,
+    E: Send + 'static,
+    F: Future<Output = Result<T, E>> + Send + 'static,
+{
+    // A producer that always finds a slot would otherwise never let its tasks run, or fail.
+    coop::consume_budget().await;
+    if crew.check().is_err() {
+        return ControlFlow::Break(());
+    }
+    let own = match crew.engine.take_free(&Claim::new()) {
+        Some(permit) => Ok(permit),
+        None => crew.engine.acquire().await,
+    };
+    let own = match own {
+        Ok(permit) => permit,
+        Err(rejection) => {
+            crew.stop(rejection, true);
+            return ControlFlow::Break(());
+        }
+    };
+    let mut shared = None;
+    if let Some(limiter) = crew.front.shared() {
+        shared = Box::pin(crew.draw_on(&limiter)).await;
+        if shared.is_none() {
+            return ControlFlow::Break(());
+        }
+    }
+    start(crew, Job::new(task, Record(shared)), own);
+    if crew.is_shut() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}
+
+fn try_admit<T: Send + 'static, E: Send + 'static>(
+    crew: &Team<T, E>,
+) -> Result<(Permit, Option<Permit>), Rejection> {
+    let lose = |rejection: &Rejection| {
+        if rejection.reason() != Reason::Full {
+            crew.stop(rejection.clone(), true);
+        }
+    };
+    crew.check()?;
+    let own = crew.engine.try_admit(&Claim::new(), Lane::SLOTS).inspect_err(lose)?;
+    let shared = crew.front.shared().map(|limiter| limiter.try_acquire()).transpose();
+    let shared = shared.inspect_err(|rejection| {
+        crew.engine.abort(rejection.reason());
+        lose(rejection);
+    })?;
+    Ok((own, shared))
+}
+
+impl<T: Send + 'static, E: Send + 'static, M> fmt::Debug for Group<T, E, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("name", self.owner.0.engine.name())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}

@@ -1,0 +1,246 @@
+//! An owner for a stream of jobs.
+
+mod answer;
+mod place;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use self::place::Places;
+pub use self::{
+    answer::{Job, JobError},
+    place::Place,
+};
+use super::{
+    Refused,
+    crew::{Crew, Front, Phase, Tally},
+};
+use crate::{ConfigError, Limit, Limiter, Reason, Rejection, Stats, WhenFull, rejection::or_panic};
+
+/// Runs a stream of jobs, a bounded number at once, and answers each one that it accepts.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_bounded::{Pool, Queue};
+///
+/// # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
+/// let pool = Pool::new("mail", 4, Queue::fifo(100));
+///
+/// let job = pool.submit(async { 6 * 7 }).await?; // accepted
+/// assert_eq!(job.await?, 42); // answered
+///
+/// assert!(pool.drain(Duration::from_secs(10)).await.is_clean());
+/// # Ok(()) }
+/// ```
+///
+/// Jobs run on the runtime in which the pool was made, or else on that of its first job. An idle
+/// pool has no tasks. Clones share everything, and dropping the last one stops every job.
+#[derive(Clone)]
+pub struct Pool(Arc<Owner>);
+
+struct Owner(Arc<Crew<Places>>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.stop_for(Reason::Closed);
+    }
+}
+
+/// What became of the jobs that a pool had when it began to shut down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use = "it says whether work was lost"]
+pub struct Shutdown {
+    /// Jobs that ran to their end, or to a panic.
+    pub finished: usize,
+    /// Jobs that were given up, as those in the queue are by [`Pool::cancel`] or at the deadline.
+    pub abandoned: usize,
+    /// Jobs that were still running at the deadline. They have been told to stop, and each is
+    /// dropped as soon as it is at an `.await`.
+    pub running: usize,
+}
+
+impl Pool {
+    /// Makes a pool. `name` labels its metrics and its refusals.
+    ///
+    /// # Panics
+    /// If the limit is 0.
+    #[track_caller]
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        limit: impl Into<Limit>,
+        when_full: impl Into<WhenFull>,
+    ) -> Self {
+        or_panic(Self::try_new(name, limit, when_full))
+    }
+
+    /// As [`new`](Self::new), for settings that come from outside the program.
+    ///
+    /// # Errors
+    /// If the limit is 0.
+    pub fn try_new(
+        name: impl Into<Arc<str>>,
+        limit: impl Into<Limit>,
+        when_full: impl Into<WhenFull>,
+    ) -> Result<Self, ConfigError> {
+        let Limiter { engine } = Limiter::try_new(name, limit, when_full)?;
+        let places = Places::of(&engine);
+        let crew = Crew::new(engine, places);
+        if Handle::try_current().is_ok() {
+            crew.bind();
+        }
+        Ok(Self(Arc::new(Owner(crew))))
+    }
+
+    #[inline]
+    fn crew(&self) -> &Arc<Crew<Places>> {
+        &self.0.0
+    }
+
+    /// Waits for room, then hands `job` to the pool. The [`Job`] is its answer.
+    ///
+    /// Room is a place in a [`Queue::fifo`](crate::Queue::fifo), or a slot under
+    /// [`WhenFull::Wait`]. Any other policy decides at once, as in [`try_submit`](Self::try_submit).
+    ///
+    /// # Errors
+    /// Hands the job back if the policy refuses it or the pool is shutting down.
+    ///
+    /// # Panics
+    /// If the pool has no runtime yet, and this is polled outside one.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the job, which the pool never had. No room is lost. To keep the
+    /// job, [`reserve`](Self::reserve) first.
+    #[allow(clippy::manual_async_fn, reason = "the future is declared to be `Send`")]
+    pub fn submit<F>(
+        &self,
+        job: F,
+    ) -> impl Future<Output = Result<Job<F::Output>, Refused<F>>> + Send
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        async move { self.crew().enter(self.crew().room().await, job) }
+    }
+
+    /// Hands `job` to the pool if there is room now, or the queue's policy makes some. Once the pool
+    /// has a runtime, this works from any thread.
+    ///
+    /// # Errors
+    /// Hands the job back if the pool is full or shutting down.
+    ///
+    /// # Panics
+    /// If the pool has no runtime yet, and this is called outside one.
+    pub fn try_submit<F>(&self, job: F) -> Result<Job<F::Output>, Refused<F>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.crew().enter(self.crew().try_room(), job)
+    }
+
+    /// Waits for room as [`submit`](Self::submit) does, and holds it for a job that is yet to be made.
+    ///
+    /// # Errors
+    /// If the policy refuses or the pool is shutting down.
+    ///
+    /// # Panics
+    /// As [`submit`](Self::submit).
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives up its turn. No room is lost.
+    #[allow(clippy::manual_async_fn, reason = "the future is declared to be `Send`")]
+    pub fn reserve(&self) -> impl Future<Output = Result<Place, Rejection>> + Send {
+        async move { Ok(Place::new(self, self.crew().room().await?)) }
+    }
+
+    /// A token that is cancelled by [`cancel`](Self::cancel), and when a drain ends. Cancelling it
+    /// does not stop the pool.
+    pub fn token(&self) -> CancellationToken {
+        self.crew().token()
+    }
+
+    /// Changes the limit, as [`Limiter::set_limit`] does.
+    ///
+    /// # Errors
+    /// If `limit` is 0. The limit is then unchanged.
+    pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
+        Limiter { engine: self.crew().engine.clone() }.set_limit(limit)
+    }
+
+    /// The pool's levels and counters, now.
+    pub fn stats(&self) -> Stats {
+        self.crew().engine.stats()
+    }
+
+    /// Refuses new jobs from this call on, and waits for those that are running or queued. After
+    /// `grace` it abandons the queue, stops the rest and returns.
+    ///
+    /// # Panics
+    /// When polled outside a tokio runtime with its timer enabled.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, new jobs are still refused and the others go on, with no deadline.
+    pub fn drain(&self, grace: Duration) -> impl Future<Output = Shutdown> + Send + use<> {
+        self.clone().finish(self.refuse_newcomers(), grace)
+    }
+
+    /// As [`drain`](Self::drain), but it abandons the queue and cancels the [`token`](Self::token)
+    /// at once. Only running jobs get `grace`, which may be zero.
+    pub fn cancel(&self, grace: Duration) -> impl Future<Output = Shutdown> + Send + use<> {
+        let before = self.refuse_newcomers();
+        self.crew().engine.close();
+        self.crew().cancel_token();
+        self.clone().finish(before, grace)
+    }
+
+    fn refuse_newcomers(&self) -> Tally {
+        let crew = self.crew();
+        let before = crew.wind_down(Phase::Draining);
+        crew.front.stopped();
+        if !crew.engine.has_places() {
+            // Whoever waits in this engine is a submitter, whose job has not been accepted.
+            crew.engine.close();
+        }
+        before
+    }
+
+    async fn finish(self, before: Tally, grace: Duration) -> Shutdown {
+        let crew = self.crew();
+        let _late = tokio::time::timeout(grace, crew.ended()).await;
+        crew.engine.close();
+        let after = crew.lock().tally;
+        crew.stop_for(Reason::Closed);
+        let finished = after.finished.wrapping_sub(before.finished);
+        let all = before.unfinished + after.accepted.wrapping_sub(before.accepted);
+        Shutdown {
+            finished,
+            abandoned: all - finished - after.unfinished,
+            running: after.unfinished,
+        }
+    }
+}
+
+impl Shutdown {
+    /// Whether every job finished.
+    pub fn is_clean(&self) -> bool {
+        self.abandoned == 0 && self.running == 0
+    }
+}
+
+impl fmt::Display for Shutdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { finished, abandoned, running } = self;
+        write!(f, "{finished} finished, {abandoned} abandoned, {running} still running")
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("name", self.crew().engine.name())
+            .field("when_full", &self.crew().engine.when_full())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}

@@ -1,0 +1,175 @@
+//! Room in a pool: how a job gets it, and how it is held for one that is not yet made.
+
+use std::{fmt, sync::Arc};
+
+use tokio::sync::Semaphore;
+
+use super::{Job, Pool, answer};
+use crate::{
+    Claim, Permit, Reason, Rejection, WhenFull,
+    limiter::{Arrival, Engine, Lane, Wants},
+    task::{
+        Refused,
+        crew::{Crew, Front},
+    },
+};
+
+/// The free places of a queue that never evicts. Submitters wait here, outside the queue, where the
+/// engine would have refused them.
+pub(super) struct Places(Option<Semaphore>);
+
+impl Places {
+    pub(super) fn of(engine: &Engine) -> Self {
+        Self(engine.places_to_wait_for().map(|n| Semaphore::new(n.min(Semaphore::MAX_PERMITS))))
+    }
+}
+
+impl Front for Places {
+    #[inline]
+    fn left_the_queue(&self) {
+        self.0.as_ref().inspect(|places| places.add_permits(1));
+    }
+
+    fn stopped(&self) {
+        self.0.as_ref().inspect(|places| places.close());
+    }
+}
+
+/// What lets one job in.
+pub(super) enum Room {
+    Slot(Permit),
+    /// One of [`Places`], or a queue that makes room. It must be used or given back.
+    Queue,
+}
+
+impl Crew<Places> {
+    #[inline]
+    fn free_slot(&self) -> Result<Option<Room>, Rejection> {
+        self.bind();
+        self.check_open()?;
+        Ok(self.engine.take_free(&Claim::new()).map(Room::Slot))
+    }
+
+    #[inline]
+    pub(super) fn try_room(&self) -> Result<Room, Rejection> {
+        if let Some(slot) = self.free_slot()? {
+            return Ok(slot);
+        }
+        match &self.front.0 {
+            Some(places) => match places.try_acquire() {
+                Ok(place) => place.forget(),
+                Err(_) if places.is_closed() => return Err(self.engine.refuse(Reason::Closed)),
+                Err(_) => return self.engine.try_admit(&Claim::new(), Lane::SLOTS).map(Room::Slot),
+            },
+            None if self.engine.has_places() => {}
+            None => return self.engine.try_admit(&Claim::new(), Lane::SLOTS).map(Room::Slot),
+        }
+        Ok(Room::Queue)
+    }
+
+    pub(super) async fn room(&self) -> Result<Room, Rejection> {
+        // A producer that always finds room would otherwise never let its jobs run.
+        tokio::task::coop::consume_budget().await;
+        let Some(places) = &self.front.0 else {
+            if self.engine.when_full() != WhenFull::Wait {
+                return self.try_room();
+            }
+            return match self.free_slot()? {
+                Some(slot) => Ok(slot),
+                None => self.engine.acquire().await.map(Room::Slot),
+            };
+        };
+        if let Some(slot) = self.free_slot()? {
+            return Ok(slot);
+        }
+        let place = match places.try_acquire() {
+            Ok(place) => Ok(place),
+            Err(_) => places.acquire().await,
+        };
+        place.map_err(|_| self.engine.refuse(Reason::Closed))?.forget();
+        Ok(Room::Queue)
+    }
+
+    #[inline]
+    pub(super) fn enter<F>(
+        self: &Arc<Self>,
+        room: Result<Room, Rejection>,
+        future: F,
+    ) -> Result<Job<F::Output>, Refused<F>>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let arrival = match room {
+            Ok(Room::Slot(permit)) => Arrival::Admitted(permit),
+            Ok(Room::Queue) => self.arrive(),
+            Err(rejection) => Arrival::Refused(rejection),
+        };
+        match arrival {
+            Arrival::Admitted(permit) => {
+                let (job, answer) = answer::pair(future);
+                self.start(job, permit);
+                Ok(answer)
+            }
+            Arrival::Waiting(waiter) => {
+                let (job, answer) = answer::pair(future);
+                self.enqueue(waiter, job);
+                Ok(answer)
+            }
+            Arrival::Refused(rejection) => Err(Refused::new(rejection, future)),
+        }
+    }
+
+    fn arrive(&self) -> Arrival {
+        let arrival = match self.check_open() {
+            Ok(()) => self.engine.arrive(&Claim::new(), Wants::SLOT),
+            Err(rejection) => Arrival::Refused(rejection),
+        };
+        if !matches!(arrival, Arrival::Waiting(_)) {
+            self.front.left_the_queue();
+        }
+        arrival
+    }
+}
+
+/// Room for one job, from [`Pool::reserve`]: a slot, or a place in the queue. Dropping it gives
+/// the room back.
+#[must_use = "dropping a place gives it back at once"]
+pub struct Place {
+    crew: Arc<Crew<Places>>,
+    room: Option<Room>,
+}
+
+impl Place {
+    pub(super) fn new(pool: &Pool, room: Room) -> Self {
+        Self { crew: pool.crew().clone(), room: Some(room) }
+    }
+
+    /// Submits `job`, without waiting. If the pool has begun to shut down since the place was
+    /// reserved, the answer says so.
+    pub fn submit<F>(mut self, job: F) -> Job<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let room = self.room.take().expect("a place is used once");
+        self.crew.enter(Ok(room), job).unwrap_or_else(|refused| {
+            let rejection = refused.rejection().clone();
+            let (job, answer) = answer::pair(refused.into_inner());
+            self.crew.turn_away(job, rejection);
+            answer
+        })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if let Some(Room::Queue) = self.room {
+            self.crew.front.left_the_queue();
+        }
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Place").field("pool", self.crew.engine.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! A refusal that hands the work back.
+
+use std::{
+    error::Error,
+    fmt, io,
+    sync::{Mutex, PoisonError},
+};
+
+use crate::{Reason, Rejection};
+
+/// Work that was not accepted, and why. It has never been polled.
+///
+/// `?` turns it into a [`Rejection`], a `BoxError` or an `anyhow::Error`.
+pub struct Refused<F> {
+    rejection: Rejection,
+    /// Never locked. It makes the error `Sync`, which many futures are not.
+    work: Mutex<F>,
+}
+
+impl<F> Refused<F> {
+    pub(super) fn new(rejection: Rejection, work: F) -> Self {
+        Self { rejection, work: Mutex::new(work) }
+    }
+
+    /// Who refused, and why.
+    pub fn rejection(&self) -> &Rejection {
+        &self.rejection
+    }
+
+    /// Why it was refused.
+    pub fn reason(&self) -> Reason {
+        self.rejection.reason()
+    }
+
+    /// The work, to run elsewhere or to offer again.
+    pub fn into_inner(self) -> F {
+        self.work.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<F> fmt::Debug for Refused<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("rejection", &self.rejection).finish_non_exhaustive()
+    }
+}
+
+impl<F> fmt::Display for Refused<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rejection.fmt(f)
+    }
+}
+
+impl<F> Error for Refused<F> {}
+
+impl<F> From<Refused<F>> for Rejection {
+    fn from(refused: Refused<F>) -> Self {
+        refused.rejection
+    }
+}
+
+/// So that a group of I/O tasks can have a deadline. The rejection is the inner error.
+impl From<Rejection> for io::Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection.reason() {
+            Reason::Timeout | Reason::Deadline => Self::new(io::ErrorKind::TimedOut, rejection),
+            _ => Self::other(rejection),
+        }
+    }
+}
