@@ -13,13 +13,14 @@ use crate::{Reason, Rejection};
 /// `?` turns it into a [`Rejection`], a `BoxError` or an `anyhow::Error`.
 pub struct Refused<F> {
     rejection: Rejection,
-    /// Never locked. It makes the error `Sync`, which many futures are not.
-    work: Mutex<F>,
+    /// Never locked: the mutex makes the error `Sync`, which many futures are not. The box lets a
+    /// task that adds tasks of its own type handle their refusal.
+    work: Box<Mutex<F>>,
 }
 
 impl<F> Refused<F> {
     pub(super) fn new(rejection: Rejection, work: F) -> Self {
-        Self { rejection, work: Mutex::new(work) }
+        Self { rejection, work: Box::new(Mutex::new(work)) }
     }
 
     /// Who refused, and why.
