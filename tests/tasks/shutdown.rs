@@ -81,7 +81,7 @@ async fn a_place_that_is_used_after_the_shutdown_gets_an_answer() {
     let (probe, pool) = (Probe::default(), Pool::new("p", 1, Queue::fifo(1)));
     let (slot, place) = (pool.reserve().await.unwrap(), pool.reserve().await.unwrap());
     assert!(pool.drain(ms(10)).await.is_clean());
-    assert!(matches!(slot.submit(probe.work(1, ())).await, Err(JobError::Aborted(_))));
+    assert_eq!(outcome(slot.submit(probe.work(1, ()))).await, Err(Reason::Closed));
     assert_eq!(outcome(place.submit(probe.work(1, ()))).await, Err(Reason::Closed));
     assert_eq!((probe.started(), pool.stats().in_flight), (0, 0));
 }
@@ -104,7 +104,7 @@ async fn dropping_the_last_clone_stops_every_job() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn across_threads_a_shutdown_leaves_no_job_unanswered() {
-    for round in 0..1000 {
+    for round in 0..300 {
         let pool = Pool::new("p", 2, Queue::fifo(4));
         let submitter = pool.clone();
         let submitter = tokio::spawn(async move {

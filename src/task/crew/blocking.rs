@@ -5,7 +5,7 @@ use std::{
     task::{Context, Waker},
 };
 
-use super::{Crew, Front, Job, Post};
+use super::{Crew, Front, Job, Post, Stub};
 use crate::{Permit, Reason};
 
 struct Blocking<C: Front> {
@@ -14,16 +14,19 @@ struct Blocking<C: Front> {
 }
 
 impl<C: Front> Crew<C> {
-    /// As [`Self::start`], for a job that ends in one poll, however long that takes.
+    /// Runs a job that ends in one poll, however long that takes, unless the crew has stopped.
     pub(in crate::task) fn start_blocking(self: &Arc<Self>, mut job: Job<C>, permit: Permit) {
-        job.stub.permit = Some(permit);
         let mut state = self.lock();
-        let accepted = state.accept(&mut job);
-        state.tasks += 1;
+        let accepted = state.accept();
+        state.tasks += usize::from(accepted.is_ok());
         drop(state);
-        let blocking = Blocking { job: Some(job), post: Post(self.clone()) };
-        if accepted.is_ok() {
-            self.runtime().handle.spawn_blocking(move || blocking.run());
+        match accepted {
+            Ok(index) => {
+                job.stub = Stub { index, permit: Some(permit) };
+                let blocking = Blocking { job: Some(job), post: Post(self.clone()) };
+                self.runtime().handle.spawn_blocking(move || blocking.run());
+            }
+            Err(reason) => drop(self.engine.abort(reason)),
         }
     }
 }

@@ -30,7 +30,11 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::job::{Fault, Job, Payload, Reply, Stub, contain};
 use self::roster::{Call, Roster};
-use crate::{Permit, Reason, Rejection, limiter::Engine};
+use super::Refused;
+use crate::{
+    Reason, Rejection,
+    limiter::{Arrival, Engine},
+};
 
 /// What a group or a pool keeps in its crew.
 pub(super) trait Front: Send + Sync + Sized + 'static {
@@ -84,8 +88,7 @@ pub(super) struct State<C> {
     roster: Roster,
     /// Workers, blocking threads and watchers.
     tasks: usize,
-    /// How many [`HeldOpen`] there are.
-    holds: usize,
+    next_index: usize,
     pub(super) tally: Tally,
     /// Why it stopped.
     cause: Option<Rejection>,
@@ -98,8 +101,7 @@ pub(super) struct State<C> {
 /// Jobs that were accepted, and what has become of them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
-    /// These two wrap.
-    pub(super) accepted: usize,
+    /// It wraps.
     pub(super) finished: usize,
     pub(super) unfinished: usize,
 }
@@ -107,21 +109,23 @@ pub(super) struct Tally {
 impl<C> State<C> {
     /// No job is left, and none can come.
     fn is_over(&self) -> bool {
-        self.phase > Phase::Open && self.tally.unfinished == 0 && self.holds == 0
+        self.phase > Phase::Open && self.tally.unfinished == 0
     }
 
     pub(super) fn is_stopped(&self) -> bool {
         self.phase >= Phase::Stopping
     }
 
-    fn accept(&mut self, job: &mut Job<C>) -> Result<(), Reason> {
-        let refusal = self.refusal();
-        job.stub.index = self.tally.accepted;
-        self.tally.accepted = self.tally.accepted.wrapping_add(1);
+    /// Counts a new job, and gives its index.
+    #[inline]
+    fn accept(&mut self) -> Result<usize, Reason> {
+        self.refusal().map_or(Ok(()), Err)?;
         self.tally.unfinished += 1;
-        refusal.map_or(Ok(()), Err)
+        let next = self.next_index.wrapping_add(1);
+        Ok(std::mem::replace(&mut self.next_index, next))
     }
 
+    #[inline]
     fn refusal(&mut self) -> Option<Reason> {
         if self.phase < Phase::Draining && !self.is_over() {
             return None;
@@ -147,7 +151,7 @@ impl<C: Front> Crew<C> {
             ready: VecDeque::new(),
             roster: Roster::default(),
             tasks: 0,
-            holds: 0,
+            next_index: 0,
             tally: Tally::default(),
             cause: None,
             interrupted: false,
@@ -203,27 +207,30 @@ impl<C: Front> Crew<C> {
         refusal.map_or(Ok(()), |reason| Err(self.engine.refuse(reason)))
     }
 
-    /// Keeps a sealed crew from ending while an outsider adds a job, unless it has ended.
-    pub(super) fn hold_open(&self) -> Result<HeldOpen<'_, C>, Rejection> {
-        let mut state = self.lock();
-        if let Some(reason) = state.refusal() {
-            drop(state);
-            return Err(self.engine.refuse(reason));
-        }
-        state.holds += 1;
-        Ok(HeldOpen(self))
-    }
-
-    /// Runs a job that has a slot.
+    /// Takes on the job that `make` makes of `work`, unless the engine or the crew refuses it.
     #[inline]
-    pub(super) fn start(self: &Arc<Self>, mut job: Job<C>, permit: Permit) {
-        job.stub.permit = Some(permit);
+    pub(super) fn enter<F>(
+        self: &Arc<Self>,
+        arrival: Arrival,
+        work: F,
+        make: impl FnOnce(F) -> Job<C>,
+    ) -> Result<(), Refused<F>> {
+        let permit = match arrival {
+            Arrival::Admitted(permit) => permit,
+            Arrival::Waiting(waiter) => return self.enqueue(waiter, work, make),
+            Arrival::Refused(rejection) => return Err(Refused::new(rejection, work)),
+        };
         let mut state = self.lock();
-        match state.accept(&mut job) {
-            Ok(()) => self.assign(state, job),
-            Err(_) => {
+        match state.accept() {
+            Ok(index) => {
+                let mut job = make(work);
+                job.stub = Stub { index, permit: Some(permit) };
+                self.assign(state, job);
+                Ok(())
+            }
+            Err(reason) => {
                 drop(state);
-                self.abort_job(job);
+                Err(Refused::new(self.engine.abort(reason), work))
             }
         }
     }
@@ -323,16 +330,6 @@ impl Tally {
     fn end(&mut self, finished: bool) {
         self.unfinished -= 1;
         self.finished = self.finished.wrapping_add(usize::from(finished));
-    }
-}
-
-pub(super) struct HeldOpen<'a, C: Front>(&'a Crew<C>);
-
-impl<C: Front> Drop for HeldOpen<'_, C> {
-    fn drop(&mut self) {
-        let mut state = self.0.lock();
-        state.holds -= 1;
-        self.0.unlock_and_tell(state);
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Crew, Fault, Front, Job};
-use crate::{Permit, Rejection, limiter::Waiter, wake::Hold};
+use crate::{Permit, Rejection, limiter::Waiter, task::Refused, wake::Hold};
 
 struct Ticket<C> {
     crew: Arc<Crew<C>>,
@@ -15,16 +15,31 @@ struct Ticket<C> {
 
 impl<C: Front> Crew<C> {
     /// Runs a job when its turn comes, whether or not anyone is waiting for its result.
-    pub(in crate::task) fn enqueue(self: &Arc<Self>, mut waiter: Waiter, mut job: Job<C>) {
-        let accepted = self.lock().accept(&mut job);
-        if let Err(reason) = accepted {
-            let answer = waiter.give_up(reason);
-            return self.move_on(job, answer);
-        }
+    pub(super) fn enqueue<F>(
+        self: &Arc<Self>,
+        mut waiter: Waiter,
+        work: F,
+        make: impl FnOnce(F) -> Job<C>,
+    ) -> Result<(), Refused<F>> {
+        let accepted = self.lock().accept();
+        let index = match accepted {
+            Ok(index) => index,
+            Err(reason) => {
+                let rejection = waiter.give_up(reason).err();
+                self.front.left_the_queue();
+                return Err(Refused::new(
+                    rejection.unwrap_or_else(|| self.engine.abort(reason)),
+                    work,
+                ));
+            }
+        };
+        let mut job = make(work);
+        job.stub.index = index;
         let _inside = self.engine.times_its_waiters().then(|| self.runtime().handle.enter());
         let waiting = Mutex::new(Some((waiter, job)));
         let ticket = Arc::new(Ticket { crew: self.clone(), waiting });
         ticket.look(false);
+        Ok(())
     }
 
     /// Answers a job that was refused too late to be handed back.

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Claim, ConfigError, Limit, Limiter, Permit, Reason, Rejection, Stats,
-    limiter::{Engine, Lane},
+    limiter::{Arrival, Engine, Lane},
     rejection::or_panic,
 };
 
@@ -162,7 +162,7 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        launch(&self.owner.0, task, Crew::start)
+        launch(&self.owner.0, move |crew, own, shared| drop(start(crew, own, shared, task)))
     }
 
     /// As [`spawn`](Self::spawn), for a job that blocks. It runs on tokio's blocking threads.
@@ -173,7 +173,9 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     where
         F: FnOnce() -> Result<T, E> + Send + 'static,
     {
-        launch(&self.owner.0, async move { job() }, Crew::start_blocking)
+        launch(&self.owner.0, move |crew, own, shared| {
+            crew.start_blocking(Job::new(async move { job() }, Record(shared)), own);
+        })
     }
 
     /// Starts `task` if a slot is free now.
@@ -190,10 +192,9 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     {
         let crew = &self.owner.0;
         match try_admit(crew) {
-            Ok((own, shared)) => crew.start(Job::new(task, Record(shared)), own),
-            Err(rejection) => return Err(Refused::new(rejection, task)),
+            Ok((own, shared)) => start(crew, own, shared, task),
+            Err(rejection) => Err(Refused::new(rejection, task)),
         }
-        Ok(())
     }
 
     /// A handle with which tasks add tasks, as in a crawl. Up to `backlog` of those may wait for a
@@ -250,16 +251,26 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     }
 }
 
-async fn launch<T, E, F>(
+#[inline]
+fn start<T, E, F>(
     crew: &Team<T, E>,
+    own: Permit,
+    mut shared: Option<Permit>,
     task: F,
-    start: impl FnOnce(&Team<T, E>, Job<Batch<T, E>>, Permit),
-) -> ControlFlow<()>
+) -> Result<(), Refused<F>>
 where
     T: Send + 'static,
     E: Send + 'static,
     F: Future<Output = Result<T, E>> + Send + 'static,
 {
+    crew.enter(Arrival::Admitted(own), task, |task| Job::new(task, Record(shared.take())))
+}
+
+/// Waits for a slot of the group's and one of its shared limiter's, and gives both to `start`.
+async fn launch<T: Send + 'static, E: Send + 'static>(
+    crew: &Team<T, E>,
+    start: impl FnOnce(&Team<T, E>, Permit, Option<Permit>),
+) -> ControlFlow<()> {
     // A producer that always finds a slot would otherwise never let its tasks run, or fail.
     coop::consume_budget().await;
     if crew.check().is_err() {
@@ -283,7 +294,7 @@ where
             return ControlFlow::Break(());
         }
     }
-    start(crew, Job::new(task, Record(shared)), own);
+    start(crew, own, shared);
     if crew.is_shut() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::atomic::Ordering::Relaxed};
 
 use super::batch::{Batch, Record, Team};
 use crate::{
-    Claim, Permit, Reason,
+    Claim, Limiter, Permit, Reason,
     limiter::{Arrival, Wants},
     task::{
         Refused,
@@ -34,20 +34,15 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let _open = match self.crew.check().and_then(|()| self.crew.hold_open()) {
-            Ok(open) => open,
-            Err(rejection) => return Err(Refused::new(rejection, task)),
-        };
-        match self.arrive() {
-            Arrival::Admitted(permit) => self.crew.start(self.job(task), permit),
-            Arrival::Waiting(waiter) => self.crew.enqueue(waiter, self.job(task)),
-            Arrival::Refused(rejection) => return Err(Refused::new(rejection, task)),
-        }
-        Ok(())
+        let shared = self.crew.front.shared();
+        self.crew.enter(self.arrive(), task, |task| self.job(task, shared))
     }
 
     fn arrive(&self) -> Arrival {
         let (crew, claim) = (&self.crew, &Claim::new());
+        if let Err(rejection) = crew.check() {
+            return Arrival::Refused(rejection);
+        }
         if let Some(permit) = crew.engine.take_free(claim) {
             return Arrival::Admitted(permit);
         }
@@ -62,11 +57,11 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
         arrival
     }
 
-    fn job<F>(&self, task: F) -> Job<Batch<T, E>>
+    fn job<F>(&self, task: F, shared: Option<Limiter>) -> Job<Batch<T, E>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let Some(shared) = self.crew.front.shared() else { return Job::new(task, Record(None)) };
+        let Some(shared) = shared else { return Job::new(task, Record(None)) };
         let crew = self.crew.clone();
         let drawing = async move {
             let permit = crew.draw_on(&shared).await?;

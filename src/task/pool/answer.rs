@@ -32,14 +32,10 @@ pub enum JobError {
     Panicked(String),
 }
 
-/// The job as a crew runs it, and as its caller awaits it.
 #[inline]
-pub(super) fn pair<F>(future: F) -> (crew::Job<Places>, Job<F::Output>)
-where
-    F: Future<Output: Send> + Send + 'static,
-{
+pub(super) fn channel<T: Send + 'static>() -> (impl Reply<Places, T>, Job<T>) {
     let (sender, receiver) = oneshot::channel();
-    (crew::Job::new(future, sender), Job(receiver))
+    (sender, Job(receiver))
 }
 
 impl<T: Send + 'static> Reply<Places, T> for oneshot::Sender<Result<T, JobError>> {

@@ -121,7 +121,7 @@ impl Pool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        async move { self.crew().enter(self.crew().room().await, job) }
+        async move { self.crew().take_on(self.crew().room().await, job) }
     }
 
     /// Hands `job` to the pool if there is room now, or the queue's policy makes some. Once the pool
@@ -136,7 +136,7 @@ impl Pool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        self.crew().enter(self.crew().try_room(), job)
+        self.crew().take_on(self.crew().try_room(), job)
     }
 
     /// Waits for room as [`submit`](Self::submit) does, and holds it for a job that is yet to be made.
@@ -212,10 +212,9 @@ impl Pool {
         let after = crew.lock().tally;
         crew.stop_for(Reason::Closed);
         let finished = after.finished.wrapping_sub(before.finished);
-        let all = before.unfinished + after.accepted.wrapping_sub(before.accepted);
         Shutdown {
             finished,
-            abandoned: all - finished - after.unfinished,
+            abandoned: before.unfinished - finished - after.unfinished,
             running: after.unfinished,
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     limiter::{Arrival, Engine, Lane, Wants},
     task::{
         Refused,
-        crew::{Crew, Front},
+        crew::{self, Crew, Front},
     },
 };
 
@@ -91,7 +91,7 @@ impl Crew<Places> {
     }
 
     #[inline]
-    pub(super) fn enter<F>(
+    pub(super) fn take_on<F>(
         self: &Arc<Self>,
         room: Result<Room, Rejection>,
         future: F,
@@ -104,19 +104,8 @@ impl Crew<Places> {
             Ok(Room::Queue) => self.arrive(),
             Err(rejection) => Arrival::Refused(rejection),
         };
-        match arrival {
-            Arrival::Admitted(permit) => {
-                let (job, answer) = answer::pair(future);
-                self.start(job, permit);
-                Ok(answer)
-            }
-            Arrival::Waiting(waiter) => {
-                let (job, answer) = answer::pair(future);
-                self.enqueue(waiter, job);
-                Ok(answer)
-            }
-            Arrival::Refused(rejection) => Err(Refused::new(rejection, future)),
-        }
+        let (reply, answer) = answer::channel();
+        self.enter(arrival, future, |future| crew::Job::new(future, reply)).map(|()| answer)
     }
 
     fn arrive(&self) -> Arrival {
@@ -151,10 +140,10 @@ impl Place {
         F: Future<Output: Send> + Send + 'static,
     {
         let room = self.room.take().expect("a place is used once");
-        self.crew.enter(Ok(room), job).unwrap_or_else(|refused| {
+        self.crew.take_on(Ok(room), job).unwrap_or_else(|refused| {
             let rejection = refused.rejection().clone();
-            let (job, answer) = answer::pair(refused.into_inner());
-            self.crew.turn_away(job, rejection);
+            let (reply, answer) = answer::channel();
+            self.crew.turn_away(crew::Job::new(refused.into_inner(), reply), rejection);
             answer
         })
     }
