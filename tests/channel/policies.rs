@@ -36,6 +36,7 @@ fn dropping_the_newest_hands_it_back() {
         assert_eq!(refused(tx.send(2).await), (Reason::Full, 2));
         let error = tx.send(3).await.unwrap_err();
         assert_eq!(error.to_string(), r#"channel "newest" refused the value: it is full"#);
+        assert_eq!(error.rejection().name(), "newest");
         let rejection = Rejection::from(error);
         assert_eq!((rejection.name(), rejection.reason()), ("newest", Reason::Full));
         assert_eq!((contents(&rx), tx.stats().dropped_for(Reason::Full)), (vec![1], 2));

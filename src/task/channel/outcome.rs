@@ -29,6 +29,11 @@ pub struct SendError<T> {
 }
 
 impl<T> SendError<T> {
+    /// Which channel refused, and why.
+    pub fn rejection(&self) -> &Rejection {
+        &self.rejection
+    }
+
     /// Why it was refused.
     pub fn reason(&self) -> Reason {
         self.rejection.reason()
