@@ -21,7 +21,10 @@ use crate::support::*;
 
 fn in_time(test: impl FnOnce() + Send + 'static) {
     let (done, is_done) = mpsc::channel();
-    thread::spawn(move || done.send(test()));
+    thread::spawn(move || {
+        test();
+        done.send(())
+    });
     is_done.recv_timeout(Duration::from_secs(60)).expect("it deadlocked or failed");
 }
 
