@@ -2,32 +2,45 @@
 
 use std::{process::Command, time::Duration};
 
-use axum::{Router, routing::get};
+use axum::{Router, response::Response, routing::get};
+use http_body_util::BodyExt;
 use tokio::net::TcpListener;
+use tower::{BoxError, util::MapResponseLayer};
 use tower_bounded::{CeilingLayer, Limiter, Queue};
 
 use crate::harness::{Case, Table, interleave, runtime};
 
 pub fn under_wrk(table: &mut Table) {
     let name = "axum hello-world under `wrk`, per request, recorder on";
+    let api = Limiter::new("wrk", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
+    let plain = Router::new().route("/", get(|| async { "Hello, world!" }));
+    let ours = plain.clone().layer(CeilingLayer::new(&api).http());
+    // What axum charges for any layer that wraps the response body.
+    let empty = plain.clone().layer(MapResponseLayer::new(|response: Response| {
+        response.map(|body| body.map_err(BoxError::from))
+    }));
     let case = Case { name, peer: "the same server with no layer", target: Some(0.97) };
+    compare(table, case, [ours.clone(), plain]);
+    let case = Case { name, peer: "a layer that only wraps the body", target: None };
+    compare(table, case, [ours, empty]);
+    assert_eq!(api.stats().dropped, 0, "refusals are not the work being timed");
+}
+
+fn compare(table: &mut Table, case: Case<'_>, apps: [Router; 2]) {
     if !table.wants(&case) {
         return;
     }
-    let api = Limiter::new("wrk", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
-    let plain = Router::new().route("/", get(|| async { "Hello, world!" }));
     let runtime = runtime(1);
-    let urls = [plain.clone().layer(CeilingLayer::new(&api).http()), plain].map(|app| {
+    let urls = apps.map(|app| {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
         runtime.spawn(axum::serve(listener, app).into_future());
         url
     });
-    let rounds = interleave(31, |side| {
+    let rounds = interleave(21, |side| {
         let url = urls[side].clone();
         1e9 / runtime.block_on(runtime.spawn_blocking(move || requests_per_second(&url))).unwrap()
     });
-    assert_eq!(api.stats().dropped, 0, "refusals are not the work being timed");
     table.print(case, "ns", &rounds);
 }
 

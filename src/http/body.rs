@@ -81,10 +81,14 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
             KindProj::Refused { body } => return body.as_mut().poll_frame(cx),
             KindProj::Ended => return Poll::Ready(None),
         };
+        let is_large = matches!(*body, Seizable::Shared { .. });
         let polled = if lease.revoked().is_some() {
             None
         } else if unsent.is_empty() {
-            lease.download_moved();
+            // A small body is usually over with this poll, and then has no need to say so.
+            if is_large {
+                lease.download_moved();
+            }
             body.as_mut()
                 .with_pinned(|mut body| (body.as_mut().poll_frame(cx), body.is_end_stream()))
         } else {
@@ -98,7 +102,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         };
         let last = match polled.filter(|_| lease.revoked().is_none()) {
             None => Some(Err(lease.stalled().into())),
-            Some((Poll::Pending, _)) => return Poll::Pending,
+            Some((Poll::Pending, _)) => {
+                if !is_large {
+                    lease.download_moved();
+                }
+                return Poll::Pending;
+            }
             Some((Poll::Ready(Some(Ok(mut frame))), false)) if !frame.is_trailers() => {
                 if let Some(data) = frame.data_mut().filter(|data| data.len() > PIECE) {
                     *unsent = data.split_off(PIECE);

@@ -38,7 +38,6 @@ pin_project! {
     pub struct ResponseFuture<S, B, F, E> {
         #[pin]
         state: State<S, B, F, E>,
-        settings: Arc<Settings>,
         protocol: Protocol,
     }
 }
@@ -51,7 +50,7 @@ pin_project! {
         Running { #[pin] handler: Seizable<F>, entry: Entry },
         // Boxed, or every request would carry room for a second copy of itself.
         Waiting { waiting: Box<Waiting<S, B>> },
-        Failed { failure: Failure<E> },
+        Failed { failure: Failure<E>, settings: Arc<Settings> },
         Done,
     }
 }
@@ -81,15 +80,12 @@ impl Entry {
         permit: Permit,
         ground: Ground,
     ) -> Self {
-        let (queue, passage) = match ground {
+        let (provisional, passage) = match ground {
             Ground::Admitted => (None, Passage::Admitted),
             Ground::Allowed => (None, Passage::Allowed),
-            Ground::Unqueued(provisional, claim) => (
-                Some((provisional, settings.relays.clone())),
-                Passage::Unqueued(Box::new((settings.clone(), claim))),
-            ),
+            Ground::Unqueued(provisional, claim) => (Some(provisional), Passage::Unqueued(claim)),
         };
-        let hold = Hold::new(permit, queue, settings.stall_timeout);
+        let hold = Hold::new(permit, provisional, settings);
         Pass::attach(request.extensions_mut(), &hold.0, passage);
         let upload = read_ahead.or_else(|| Upload::take(request.body_mut()));
         let has_upload =
@@ -109,16 +105,14 @@ struct Waiting<S, B> {
     request: Option<Request<B>>,
     upload: Option<Upload>,
     appetite: Appetite,
+    settings: Arc<Settings>,
     /// Those of the layer whose queue it is in.
     host: Arc<Settings>,
 }
 
 impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        settings: &Arc<Settings>,
-    ) -> Poll<Called<S::Future, Entry, S::Error>> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Called<S::Future, Entry, S::Error>> {
+        let settings = &self.settings;
         if let Gate::Relay(relay, service, claim) = &mut self.gate
             && let Poll::Ready(permit) = relay.poll(cx).map_err(Failure::Refused)?
         {
@@ -177,23 +171,18 @@ where
     #[inline]
     pub(super) fn new(
         started: Started<S, Request<B>, Entry>,
-        settings: Arc<Settings>,
+        settings: &Arc<Settings>,
         protocol: Protocol,
     ) -> Self {
         let state = match started {
             Started::Running(handler, entry) => State::running(handler, entry),
-            Started::Failed(failure) => State::Failed { failure },
+            Started::Failed(failure) => State::Failed { failure, settings: settings.clone() },
             Started::Waiting(admission, request) => {
-                return Self::waiting(
-                    Gate::Own(admission),
-                    request,
-                    settings.clone(),
-                    settings,
-                    protocol,
-                );
+                let (gate, host) = (Gate::Own(admission), settings.clone());
+                return Self::waiting(gate, request, host, settings.clone(), protocol);
             }
         };
-        Self { state, settings, protocol }
+        Self { state, protocol }
     }
 
     pub(super) fn waiting(
@@ -204,8 +193,9 @@ where
         protocol: Protocol,
     ) -> Self {
         let (upload, appetite) = (Upload::take(request.body_mut()), Appetite::of(&request));
-        let waiting = Box::new(Waiting { gate, request: Some(request), upload, appetite, host });
-        Self { state: State::Waiting { waiting }, settings, protocol }
+        let waiting =
+            Box::new(Waiting { gate, request: Some(request), upload, appetite, settings, host });
+        Self { state: State::Waiting { waiting }, protocol }
     }
 }
 
@@ -222,12 +212,9 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let StateProj::Waiting { waiting } = this.state.as_mut().project() {
-            let next = match ready!(waiting.poll(cx, this.settings)) {
+            let next = match ready!(waiting.poll(cx)) {
                 Ok((handler, entry)) => State::running(handler, entry),
-                Err(failure) => {
-                    *this.settings = waiting.host.clone();
-                    State::Failed { failure }
-                }
+                Err(failure) => State::Failed { failure, settings: waiting.host.clone() },
             };
             this.state.set(next);
         }
@@ -246,24 +233,25 @@ where
                 output = Some(ready!(polled));
             }
         }
-        let rejection = match (this.state.project_replace(State::Done), output) {
+        let (rejection, settings) = match (this.state.project_replace(State::Done), output) {
             (StateOwned::Running { entry: Entry { hold, has_upload }, .. }, Some(Ok(response))) => {
-                let hold = (this.settings.release == Release::AtBodyEnd).then_some(hold);
+                let hold = (hold.0.settings.release == Release::AtBodyEnd).then_some(hold);
                 return Poll::Ready(Ok(
                     response.map(|body| ResponseBody::served(body, hold, has_upload))
                 ));
             }
-            (StateOwned::Running { entry, .. }, None) => entry.hold.0.stalled(),
-            (StateOwned::Failed { failure: Failure::Refused(rejection) }, _) => rejection,
-            (StateOwned::Failed { failure: Failure::NotReady(error) }, _)
-            | (_, Some(Err(error))) => as_rejection(error)?,
+            (StateOwned::Running { entry: Entry { hold, .. }, .. }, output) => {
+                let error = output.and_then(Result::err);
+                (error.map_or_else(|| Ok(hold.0.stalled()), as_rejection)?, hold.0.settings.clone())
+            }
+            (StateOwned::Failed { failure, settings }, _) => match failure {
+                Failure::Refused(rejection) => (rejection, settings),
+                Failure::NotReady(error) => (as_rejection(error)?, settings),
+            },
             _ => panic!("polled after completion"),
         };
-        Poll::Ready(Ok(this
-            .settings
-            .refusals
-            .respond(&rejection, this.protocol)
-            .map(ResponseBody::refused)))
+        let refusal = settings.refusals.respond(&rejection, this.protocol);
+        Poll::Ready(Ok(refusal.map(ResponseBody::refused)))
     }
 }
 

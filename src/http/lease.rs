@@ -9,22 +9,22 @@ use std::{
         },
     },
     task::{Wake, Waker},
-    time::Duration,
 };
 
 use tokio::time::Instant;
 
-use super::{relay::Relays, seizable::Seize};
+use super::{seizable::Seize, settings::Settings};
 use crate::{
     Permit, Reason, Rejection,
     limiter::{Engine, Holder, Provisional, WatchKey},
 };
 
 pub(super) struct Lease {
-    engine: Arc<Engine>,
-    stall_timeout: Duration,
-    /// Set in a queue's lease, whose slot is not always what its waiters want.
-    relays: Option<Arc<Relays>>,
+    pub(super) settings: Arc<Settings>,
+    /// Whose slot it is, if not the layer's own engine's.
+    allowance: Option<Arc<Engine>>,
+    /// A queue passed it straight on, and its slot is not always what that queue's waiters want.
+    is_unqueued: bool,
     revoked: AtomicBool,
     state: Mutex<State>,
 }
@@ -73,18 +73,19 @@ impl Hold {
     #[inline]
     pub(super) fn new(
         permit: Permit,
-        queue: Option<(Provisional, Arc<Relays>)>,
-        stall_timeout: Duration,
+        provisional: Option<Provisional>,
+        settings: &Arc<Settings>,
     ) -> Self {
-        let (provisional, relays) = queue.unzip();
-        let engine = permit.engine();
-        let state = State { slot: Some(Slot::Sole(permit)), provisional, ..State::default() };
         Self(Arc::new(Lease {
-            engine,
-            stall_timeout,
-            relays,
+            settings: settings.clone(),
+            allowance: (!permit.is_of(&settings.engine)).then(|| permit.engine()),
+            is_unqueued: provisional.is_some(),
             revoked: AtomicBool::new(false),
-            state: Mutex::new(state),
+            state: Mutex::new(State {
+                slot: Some(Slot::Sole(permit)),
+                provisional,
+                ..State::default()
+            }),
         }))
     }
 }
@@ -94,7 +95,7 @@ impl Drop for Hold {
         let ended = State { phase: Phase::Unwatched, ..State::default() };
         let mut state = std::mem::replace(&mut *self.0.lock(), ended);
         if let Some(key) = state.watch.take() {
-            self.0.engine.unwatch(key);
+            self.0.engine().unwatch(key);
         }
         // An upload can outlive its slot. Its reader must poll again, to be woken without us.
         if let Some(reader) = state.upload_reader.take() {
@@ -104,6 +105,10 @@ impl Drop for Hold {
 }
 
 impl Lease {
+    fn engine(&self) -> &Engine {
+        self.allowance.as_ref().unwrap_or(&self.settings.engine)
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -115,13 +120,13 @@ impl Lease {
     }
 
     pub(super) fn stalled(&self) -> Rejection {
-        self.engine.rejection(Reason::Stalled)
+        self.engine().rejection(Reason::Stalled)
     }
 
     /// Puts it on the engine's list, from now until the request ends.
     fn watch(self: &Arc<Self>) -> MutexGuard<'_, State> {
         // Before our own lock: the list locks leases while it is held.
-        let watch = self.engine.watch(Arc::<Self>::downgrade(self));
+        let watch = self.engine().watch(Arc::<Self>::downgrade(self));
         let mut state = self.lock();
         state.watch = watch;
         state
@@ -185,7 +190,7 @@ impl Lease {
     }
 
     fn due(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.stall_timeout)
+        Instant::now().checked_add(self.settings.stall_timeout)
     }
 
     /// A share in the slot, unless the request has given it up.
@@ -219,7 +224,7 @@ impl Lease {
 
 impl Holder for Lease {
     fn stalls_at(&self) -> Option<Instant> {
-        let is_in_the_way = self.relays.as_deref().is_none_or(Relays::has_own_waiters);
+        let is_in_the_way = !self.is_unqueued || self.settings.relays.has_own_waiters();
         self.lock().stalls_at.filter(|_| is_in_the_way)
     }
 
@@ -235,7 +240,7 @@ impl Holder for Lease {
         drop(state);
 
         if is_first_try {
-            self.engine.abort(Reason::Stalled);
+            self.engine().abort(Reason::Stalled);
         }
         // Work that is being polled right now sees the flag, and ends itself. If it was only being
         // looked at, it stays stalled, and the next look tries again.

@@ -7,7 +7,7 @@ use std::{
 
 use http::Extensions;
 
-use super::{lease::Lease, settings::Settings};
+use super::lease::Lease;
 use crate::{Claim, Permit};
 
 /// The request extension. It is weak, so a request that is kept around keeps no slot by accident.
@@ -23,7 +23,7 @@ pub(super) struct Pass {
 pub(super) enum Passage {
     Admitted,
     /// A queue passed it on without making it wait.
-    Unqueued(Box<(Arc<Settings>, Claim)>),
+    Unqueued(Claim),
     /// A queue let it by on an allowance, which is of no use unless the ceiling does too.
     Allowed,
 }

@@ -23,7 +23,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    Claim, Permit, QueueLayer, Rejection,
+    Permit, QueueLayer, Rejection,
     layer::{
         Queued,
         admission::{Admission, Failure, Started},
@@ -117,11 +117,11 @@ impl Relay {
         extensions: &Extensions,
         ceiling: &Arc<Engine>,
     ) -> Option<(Relayed, Arc<Settings>)> {
-        let (queue_lease, (settings, claim)): (_, &(Arc<Settings>, Claim)) = Pass::all(extensions)
-            .find_map(|pass| {
-                let Passage::Unqueued(queue) = &pass.passage else { return None };
-                Some((pass.lease.upgrade().filter(|lease| lease.retract())?, &**queue))
-            })?;
+        let (queue_lease, claim) = Pass::all(extensions).find_map(|pass| {
+            let Passage::Unqueued(claim) = &pass.passage else { return None };
+            Some((pass.lease.upgrade().filter(|lease| lease.retract())?, claim))
+        })?;
+        let settings = queue_lease.settings.clone();
         let lane = settings.relays.lane(&settings.engine, ceiling);
         let terms = Terms { claim, max_wait: settings.own_max_wait(&settings.engine), drive: None };
         let relayed = match lane.start(terms, (), |()| lane.engine.try_admit(claim, lane.lane)) {
@@ -133,7 +133,7 @@ impl Relay {
                 Relayed::Now(Arrival::Refused(rejection))
             }
         };
-        Some((relayed, settings.clone()))
+        Some((relayed, settings))
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {

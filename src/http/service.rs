@@ -92,7 +92,7 @@ where
                 Some((Relayed::Now(Arrival::Refused(rejection)), host)) => {
                     return ResponseFuture::new(
                         Started::Failed(Failure::Refused(rejection)),
-                        host,
+                        &host,
                         protocol,
                     );
                 }
@@ -102,7 +102,9 @@ where
         }
         let mut arrival = match arrival {
             Some(reserved) => settings.engine.exchange(reserved, &claim),
-            None => engine.arrive(&claim, Wants::SLOT),
+            None => engine
+                .take_free(&claim)
+                .map_or_else(|| engine.arrive(&claim, Wants::SLOT), Arrival::Admitted),
         };
         if let Arrival::Waiting(waiter) = &mut arrival {
             waiter.wait_at_most(settings.own_max_wait(engine));
@@ -111,7 +113,7 @@ where
             Entry::new(request, None, settings, permit, Ground::Admitted)
         };
         let started = ceiling.start(arrival, |_| settings.max_wait(engine), request, enter);
-        ResponseFuture::new(started, settings.clone(), protocol)
+        ResponseFuture::new(started, settings, protocol)
     }
 }
 
@@ -139,7 +141,7 @@ where
             };
             request = match queue.bypass(request, enter) {
                 ControlFlow::Break(started) => {
-                    return ResponseFuture::new(started, settings.clone(), protocol);
+                    return ResponseFuture::new(started, settings, protocol);
                 }
                 ControlFlow::Continue(request) => request,
             };
@@ -155,6 +157,6 @@ where
         if !matches!(started, Started::Running(..)) {
             settings.relays.note_push_back();
         }
-        ResponseFuture::new(started, settings.clone(), protocol)
+        ResponseFuture::new(started, settings, protocol)
     }
 }

@@ -74,6 +74,16 @@ impl Permit {
         self.0 = Held::Forgotten;
     }
 
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn is_of(&self, engine: &Arc<Engine>) -> bool {
+        match (&self.0, &engine.slots) {
+            (Held::Light(ours), super::berth::Home::Berth(its)) => std::ptr::eq(*ours, *its),
+            (Held::Light(_), _) => false,
+            _ => Arc::ptr_eq(&self.engine(), engine),
+        }
+    }
+
     /// For a front that is handing the permit on, and so still keeps its engine alive.
     pub(crate) fn engine(&self) -> Arc<Engine> {
         match &self.0 {
