@@ -12,6 +12,10 @@ pub(super) type Describe = Arc<dyn Fn(&Parts) -> Claim + Send + Sync>;
 
 const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
+/// A call's deadline as the outermost of our layers saw it, before the call waited anywhere.
+#[derive(Clone, Copy)]
+struct FirstSeen(Instant);
+
 impl Settings {
     #[inline]
     pub(super) fn claim<B>(
@@ -30,7 +34,8 @@ impl Settings {
             && let Some(timeout) = parse_timeout(header.as_bytes())
             && let Some(deadline) = Instant::now().checked_add(timeout)
         {
-            claim = claim.deadline(deadline);
+            let FirstSeen(first) = *request.extensions_mut().get_or_insert(FirstSeen(deadline));
+            claim = claim.deadline(deadline.min(first));
         }
         (request, claim)
     }

@@ -94,7 +94,9 @@ impl<S> Admission<S> {
         max_wait: Option<Duration>,
     ) -> Self {
         let at = max_wait.and_then(|max_wait| Instant::now().checked_add(max_wait));
-        let stage = Stage::admitted(&mut shared.lock(), permit, at.map(|at| (at, Reason::Timeout)));
+        let ends = [(at, Reason::Timeout), (permit.deadline(), Reason::Deadline)];
+        let ends = ends.into_iter().filter_map(|(at, reason)| Some((at?, reason)));
+        let stage = Stage::admitted(&mut shared.lock(), permit, ends.min_by_key(|(at, _)| *at));
         Self { service: Inner::Shared(shared), stage }
     }
 

@@ -4,6 +4,7 @@ use std::{
     hash::{BuildHasher, Hash, RandomState},
     num::NonZeroU64,
     sync::LazyLock,
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -70,7 +71,11 @@ impl Claim {
     /// in the queue, or sooner if recent work shows that it cannot be met. Work that has started is
     /// never stopped.
     pub fn deadline(self, deadline: impl Into<Instant>) -> Self {
-        let deadline = deadline.into();
+        let deadline: Instant = deadline.into();
+        // tokio's timers round up, and would panic at the very end of time.
+        if deadline.checked_add(Duration::from_secs(1)).is_none() {
+            return self;
+        }
         Self { deadline: Some(self.deadline.map_or(deadline, |other| other.min(deadline))), ..self }
     }
 

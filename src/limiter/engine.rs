@@ -217,10 +217,10 @@ impl Engine {
         }
     }
 
-    pub(super) fn release(&self, Share { tenant, cost, since }: Share) {
+    pub(super) fn release(&self, Share { tenant, cost, term }: Share) {
         self.count_permits(1, 0);
         self.step(|state, step| {
-            since.inspect(|&since| state.holds.record(step.now, step.now - since));
+            term.inspect(|&(since, deadline)| state.holds.record(step.now, since, deadline));
             state.give_back(step.slots, tenant, cost);
         });
     }
@@ -276,7 +276,7 @@ impl Engine {
             limit: state.limit,
             in_flight: state.in_flight(&self.slots),
             uncollected: state.uncollected + state.called,
-            queued: state.waiters.len(),
+            queued: state.waiters.queued(),
             admitted: self.slots.counts().0 - state.phantoms,
             dropped: drops.iter().sum(),
             aborted: self.aborted.load(Relaxed),
@@ -295,7 +295,7 @@ impl Engine {
             aborted: 0,
         };
         let mut state = self.state.lock();
-        let before = (state.waiters.len(), state.surplus);
+        let before = (state.waiters.queued(), state.surplus);
         let result = change(&mut state, &mut step);
         self.finish(state, &mut step, before);
         result
@@ -311,7 +311,7 @@ impl Engine {
         state.settle(step);
         self.meter.shift(Level::InFlight, surplus, state.surplus);
         self.count_permits(0, step.taken);
-        self.meter.shift(Level::Queued, queued, state.waiters.len());
+        self.meter.shift(Level::Queued, queued, state.waiters.queued());
         for notice in &step.notices {
             if let Some((Err(reason), _)) = notice.ended {
                 self.dropped[reason as usize].fetch_add(1, Relaxed);

@@ -14,7 +14,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 /// How long work with a deadline holds its slot.
 #[derive(Debug, Default)]
-pub(super) struct Holds(Option<Seen>);
+pub(super) struct Holds(Option<Box<Seen>>);
 
 #[derive(Debug)]
 struct Seen {
@@ -22,68 +22,111 @@ struct Seen {
     latest: Instant,
     mean: Duration,
     deviation: Duration,
-    /// The shortest of this window and of the last. A fast endpoint is remembered among slow ones.
+    /// The shortest that ended in time, of this window and of the last. A fast endpoint is
+    /// remembered among slow ones.
     fastest: [Duration; 2],
     window: (Instant, usize),
+    /// When work last ran out of time, by the [`magnitude`] of the time that it had.
+    misses: [Option<Instant>; MAGNITUDES],
     refused: usize,
+}
+
+const MAGNITUDES: usize = 32;
+
+fn magnitude(time: Duration) -> usize {
+    ((time.as_micros() | 1).ilog2() as usize).min(MAGNITUDES - 1)
 }
 
 impl Holds {
     const WINDOW: (Duration, usize) = (Duration::from_secs(5), 32);
     /// One in this many is admitted against the estimate, in case it is a faster kind of work.
     const PROBE_EVERY: usize = 16;
+    /// A slot held for less did no work: its request was refused or sent back further down.
+    const NO_WORK: Duration = Duration::from_micros(100);
 
-    pub(super) fn record(&mut self, now: Instant, took: Duration) {
-        self.0.take_if(|seen| seen.is_stale(now - took));
-        let seen = self.0.get_or_insert(Seen {
-            count: 0,
-            latest: now,
-            mean: took,
-            deviation: Duration::ZERO,
-            fastest: [took; 2],
-            window: (now, 0),
-            refused: 0,
-        });
-        let toward = |mean: Duration, sample: Duration| mean - mean / 16 + sample / 16;
-        seen.deviation = toward(seen.deviation, took.abs_diff(seen.mean));
-        seen.mean = toward(seen.mean, took);
-        seen.fastest[0] = seen.fastest[0].min(took);
-        (seen.count, seen.latest) = (seen.count.saturating_add(1), now);
+    /// Work that was admitted at `since` has ended, or was dropped.
+    pub(super) fn record(&mut self, now: Instant, since: Instant, deadline: Instant) {
+        let (took, had) = (now - since, deadline - since);
+        self.0.take_if(|seen| seen.is_stale(since));
+        let seen = self.0.get_or_insert_with(|| Box::new(Seen::new(now)));
+        // A caller's own timer runs a little ahead of ours. Work that it cut short is not fast.
+        if took >= had - had / 16 {
+            seen.misses[magnitude(had)] = Some(now);
+        } else {
+            seen.fastest[0] = seen.fastest[0].min(took);
+        }
+        if took >= Self::NO_WORK {
+            seen.average_in(took);
+        }
+        seen.latest = now;
         if now - seen.window.0 >= Self::WINDOW.0 && seen.count - seen.window.1 >= Self::WINDOW.1 {
-            (seen.fastest, seen.window) = ([took, seen.fastest[0]], (now, seen.count));
+            (seen.fastest, seen.window) = ([Duration::MAX, seen.fastest[0]], (now, seen.count));
         }
     }
 
     fn fresh(&self, now: Instant) -> Option<&Seen> {
-        self.0.as_ref().filter(|seen| seen.count >= ENOUGH && !seen.is_stale(now))
+        self.0.as_deref().filter(|seen| seen.count >= ENOUGH && !seen.is_stale(now))
     }
 
-    /// The least that work can be expected to take.
-    pub(super) fn fastest(&self, now: Instant) -> Duration {
-        self.fresh(now).map_or(Duration::ZERO, |seen| seen.fastest[0].min(seen.fastest[1]))
+    fn fastest(&self, now: Instant) -> Duration {
+        let fastest = |seen: &Seen| seen.fastest[0].min(seen.fastest[1]).min(seen.mean);
+        self.fresh(now).map_or(Duration::ZERO, fastest)
     }
 
-    /// Whether to refuse a newcomer that has `budget` in all.
+    /// The least that work which came with `budget` can be expected to take. If that was too
+    /// short from the start, it is here as a probe, and nothing is known of it.
+    pub(super) fn least(&self, now: Instant, budget: Duration) -> Duration {
+        Some(self.fastest(now)).filter(|&least| least <= budget).unwrap_or_default()
+    }
+
+    /// Whether to refuse a newcomer that has `budget` in all. That others were slower is not
+    /// enough, since it may be a rare, fast kind: work with about as long must just have run out.
     pub(super) fn rules_out(&mut self, now: Instant, budget: Duration) -> bool {
         let is_too_short = budget < self.fastest(now);
-        self.0.as_mut().filter(|_| is_too_short).is_some_and(|seen| {
-            seen.refused = (seen.refused + 1) % Self::PROBE_EVERY;
-            seen.refused != 0
-        })
+        let Some(seen) = self.0.as_mut().filter(|_| is_too_short) else { return false };
+        if seen.misses[magnitude(budget)].is_none_or(|missed| now - missed > SHELF_LIFE) {
+            return false;
+        }
+        seen.refused = (seen.refused + 1) % Self::PROBE_EVERY;
+        seen.refused != 0
     }
 
     /// The time that a waiter, which came with `budget`, must have left to be worth a slot.
     pub(super) fn needed(&self, now: Instant, budget: Duration, rivals: usize) -> Duration {
-        // If it was too short from the start, it is here as a probe.
-        let least = Some(self.fastest(now)).filter(|&least| least <= budget).unwrap_or_default();
         // With others who could use the slot, a poor chance is not enough. It may be faster than
-        // the rest, though, so half its time is its own.
-        let likely = self.fresh(now).filter(|_| rivals > 0).map(|seen| seen.mean + seen.deviation);
-        least.max(likely.unwrap_or_default().min(budget / 2))
+        // the rest, though, so half its time is its own, and all of it if it is plainly unlike them.
+        let alike = self.fresh(now).filter(|seen| rivals > 0 && seen.mean <= budget);
+        let likely = alike.map_or(Duration::ZERO, |seen| seen.mean + 3 * seen.deviation);
+        self.least(now, budget).max(likely.min(budget / 2))
     }
 }
 
 impl Seen {
+    fn new(now: Instant) -> Self {
+        Self {
+            count: 0,
+            latest: now,
+            mean: Duration::ZERO,
+            deviation: Duration::ZERO,
+            fastest: [Duration::MAX; 2],
+            window: (now, 0),
+            misses: [None; MAGNITUDES],
+            refused: 0,
+        }
+    }
+
+    fn average_in(&mut self, took: Duration) {
+        if self.count == 0 {
+            self.mean = took;
+        }
+        // Capped, so that the odd long stream does not pass for a slowdown.
+        let took = took.min(4 * self.mean);
+        let toward = |mean: Duration, sample: Duration| mean - mean / 16 + sample / 16;
+        self.deviation = toward(self.deviation, took.abs_diff(self.mean));
+        self.mean = toward(self.mean, took);
+        self.count = self.count.saturating_add(1);
+    }
+
     fn is_stale(&self, now: Instant) -> bool {
         now - self.latest > SHELF_LIFE + 2 * self.mean
     }

@@ -39,8 +39,8 @@ enum Held {
 pub(super) struct Share {
     pub(super) tenant: TenantId,
     pub(super) cost: usize,
-    /// When it was admitted, if it has a deadline.
-    pub(super) since: Option<Instant>,
+    /// When it was admitted and its deadline, if it has one.
+    pub(super) term: Option<(Instant, Instant)>,
 }
 
 impl Share {
@@ -50,7 +50,7 @@ impl Share {
         (!claim.is_simple()).then_some(Self {
             tenant,
             cost: claim.cost,
-            since: claim.deadline.and(Some(admitted)),
+            term: Some(admitted).zip(claim.deadline),
         })
     }
 }
@@ -82,6 +82,11 @@ impl Permit {
             (Held::Light(_), _) => false,
             _ => Arc::ptr_eq(&self.engine(), engine),
         }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let Held::Share(share) = &self.0 else { return None };
+        share.1.term.map(|(_, deadline)| deadline)
     }
 
     /// For a front that is handing the permit on, and so still keeps its engine alive.

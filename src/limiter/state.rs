@@ -17,7 +17,7 @@ use super::{
     list::Id,
     policy::{End, Order, Queue},
     tenants::TenantId,
-    wait_list::{Standing, WaitList},
+    wait_list::{Shedding, Standing, WaitList},
 };
 use crate::{Reason, slots::Slots};
 
@@ -131,6 +131,10 @@ impl State {
         slots.counts().1 + self.surplus
     }
 
+    fn common_held(&self, slots: &Slots) -> usize {
+        self.in_flight(slots).saturating_sub(self.held_by_keys)
+    }
+
     #[inline]
     pub(super) fn arrive(&mut self, step: &mut Step<'_>, claim: &Claim, wants: Wants) -> Decision {
         let lane = wants.lane();
@@ -146,6 +150,9 @@ impl State {
             self.phantoms += u64::from(claim.is_exchange);
             return Decision::Admit(step.now);
         }
+        if self.phase == Phase::Closed {
+            return Decision::Refuse(Reason::Closed);
+        }
         if matches!(wants, Wants::Now(_)) {
             return Decision::Refuse(Reason::Full);
         }
@@ -153,7 +160,9 @@ impl State {
             return Decision::Refuse(Reason::Deadline);
         }
         if self.waiters.len() >= self.queue.capacity {
-            match self.waiters.victim(claim, lane, self.queue.overflow) {
+            let (overflow, common_held) = (self.queue.overflow, self.common_held(step.slots));
+            let shedding = Shedding { overflow, spared: self.saving_for, common_held };
+            match self.waiters.victim(claim, lane, shedding) {
                 Some(victim) => self.answer(step, victim, Err(Reason::Evicted)),
                 None => return Decision::Refuse(Reason::Full),
             }
@@ -167,7 +176,8 @@ impl State {
     /// The refusals that do not depend on who is waiting.
     #[inline]
     fn turns_away(&mut self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
-        if self.phase != Phase::Open {
+        // An exchange is no newcomer.
+        if self.phase != Phase::Open && !claim.is_exchange {
             return Some(Reason::Closed);
         }
         if claim.cost > self.limit {
@@ -198,7 +208,7 @@ impl State {
         let ahead =
             if self.next_end() == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
         let wait = self.pace.time_for(now, ahead);
-        ahead > 0 && wait.saturating_add(self.holds.fastest(now)) > deadline - now
+        ahead > 0 && wait.saturating_add(self.holds.least(now, deadline - now)) > deadline - now
     }
 
     /// Whether a waiter has too little time left to be worth a slot.
@@ -279,8 +289,9 @@ impl State {
 
     #[inline(always)]
     pub(super) fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
-        let common_held = || self.in_flight(slots).saturating_sub(self.held_by_keys);
-        let next = self.waiters.tenants.to_serve(lane, common_held)?.end(self.next_end())?;
+        let end = self.next_end();
+        let next =
+            self.waiters.tenants.to_serve(lane, end, || self.common_held(slots))?.end(end)?;
         let priority = |id| self.waiters[id].claim.priority;
         Some(self.saving_for.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
     }

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::{claim::Key, lane::Lane, list::List};
+use super::{claim::Key, lane::Lane, list::List, policy::End};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TenantId {
@@ -25,12 +25,39 @@ pub(super) struct Tenant {
     pub(super) held: usize,
     /// When it last had a turn, or joined the line. It breaks ties, in rotation.
     pub(super) turn: u64,
+    /// It has had a turn since it joined the line.
+    pub(super) was_served: bool,
 }
 
-/// Least goes first: the highest priority, then the fewest slots held, then the longest ago.
-type ServeRank = (Lane, Reverse<i8>, usize, u64, Option<Key>);
-/// Least is shed first: the lowest priority, then the most places taken.
-type ShedRank = (i8, Reverse<usize>, TenantId);
+/// Tenants are served by priority, then by the fewest slots held.
+type Tier = (Lane, Reverse<i8>, usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ServeRank {
+    tier: Tier,
+    was_served: bool,
+    turn: u64,
+    key: Option<Key>,
+}
+
+impl ServeRank {
+    fn bound(tier: Tier, was_served: bool) -> Self {
+        Self { tier, was_served, turn: 0, key: None }
+    }
+
+    /// Least goes first. A tier rotates, but a newest-first queue starts with the newest of those
+    /// yet to be served: with a key for each caller, rotation alone would make it oldest-first.
+    fn order(&self, end: End) -> (Tier, bool, u64) {
+        match end {
+            End::Oldest => (self.tier, false, self.turn),
+            End::Newest if self.was_served => (self.tier, true, self.turn),
+            End::Newest => (self.tier, false, !self.turn),
+        }
+    }
+}
+
+/// Least is shed first: the lowest priority, then the greatest share, then the longest ago.
+type ShedRank = (i8, Reverse<usize>, u64, TenantId);
 
 impl Tenant {
     pub(super) fn row(&self, priority: i8) -> Option<&List> {
@@ -55,16 +82,22 @@ impl Tenant {
         }
     }
 
-    fn serve_rank(&self, id: TenantId, held: usize) -> Option<ServeRank> {
-        Some((id.lane, Reverse(self.rows.last()?.0), held, self.turn, id.key))
+    /// Its slots and its places together. By places alone, a short queue cannot tell who is greedy.
+    fn share(&self, held: usize) -> usize {
+        held.saturating_add(self.in_line)
     }
 
-    fn shed_rank(&self, id: TenantId) -> Option<ShedRank> {
-        Some((self.rows.first()?.0, Reverse(self.in_line), id))
+    fn serve_rank(&self, id: TenantId, held: usize) -> Option<ServeRank> {
+        let tier = (id.lane, Reverse(self.rows.last()?.0), held);
+        Some(ServeRank { tier, was_served: self.was_served, turn: self.turn, key: id.key })
+    }
+
+    fn shed_rank(&self, id: TenantId, held: usize) -> Option<ShedRank> {
+        Some((self.rows.first()?.0, Reverse(self.share(held)), self.turn, id))
     }
 
     fn ranks(&self, id: TenantId) -> Option<(ServeRank, ShedRank)> {
-        self.serve_rank(id, self.held).zip(self.shed_rank(id))
+        self.serve_rank(id, self.held).zip(self.shed_rank(id, self.held))
     }
 }
 
@@ -119,18 +152,19 @@ impl Tenants {
         }
     }
 
-    /// The row to serve next in `lane`. `common_held` gives the slots held with no key.
+    /// The row to serve next in `lane`, from `end`. `common_held` gives the slots held with no key.
     #[inline(always)]
     pub(super) fn to_serve(
         &self,
         lane: Lane,
+        end: End,
         common_held: impl FnOnce() -> usize,
     ) -> Option<&List> {
         let common = self.common.rows.last().filter(|_| lane == self.common_lane).map(|row| &row.1);
         if self.serve.is_empty() {
             common
         } else {
-            self.to_serve_of_many(lane, common, common_held)
+            self.to_serve_of_many(lane, end, common.map(|row| (row, common_held())))
         }
     }
 
@@ -138,23 +172,40 @@ impl Tenants {
     fn to_serve_of_many<'a>(
         &'a self,
         lane: Lane,
-        common: Option<&'a List>,
-        common_held: impl FnOnce() -> usize,
+        end: End,
+        common: Option<(&'a List, usize)>,
     ) -> Option<&'a List> {
-        let from = (lane, Reverse(i8::MAX), 0, 0, None);
-        let Some(&rank) = self.serve.range(from..).next().filter(|rank| rank.0 == lane) else {
-            return common;
-        };
-        if common.is_some() && self.common.serve_rank(self.common_id(), common_held()) < Some(rank)
+        let Some(rank) = self.best_of_others(lane, end) else { return common.map(|(row, _)| row) };
+        if let Some((row, held)) = common
+            && self.common.serve_rank(self.common_id(), held)?.order(end) < rank.order(end)
         {
-            return common;
+            return Some(row);
         }
-        self.others[&TenantId { lane, key: rank.4 }].rows.last().map(|row| &row.1)
+        self.others[&TenantId { lane, key: rank.key }].rows.last().map(|row| &row.1)
+    }
+
+    fn best_of_others(&self, lane: Lane, end: End) -> Option<&ServeRank> {
+        let top = ServeRank::bound((lane, Reverse(i8::MAX), 0), false);
+        let first = self.serve.range(top..).next().filter(|rank| rank.tier.0 == lane)?;
+        let first_served = ServeRank::bound(first.tier, true);
+        let rival = match end {
+            _ if first.was_served => None,
+            End::Oldest => self.serve.range(first_served..).next(),
+            End::Newest => self.serve.range(..first_served).next_back(),
+        };
+        rival.filter(|rival| rival.order(end) < first.order(end)).or(Some(first))
+    }
+
+    /// The slots and places that a tenant has.
+    pub(super) fn share(&self, id: TenantId, common_held: usize) -> usize {
+        let tenant = self.get(id);
+        let held = id.key.map_or(common_held, |_| tenant.map_or(0, |tenant| tenant.held));
+        tenant.map_or(held, |tenant| tenant.share(held))
     }
 
     /// The tenant to shed from, and the lowest priority that it has in line.
-    pub(super) fn to_shed(&self) -> Option<(TenantId, i8)> {
-        let ranks = self.common.shed_rank(self.common_id()).into_iter();
-        ranks.chain(self.shed.first().copied()).min().map(|(priority, _, id)| (id, priority))
+    pub(super) fn to_shed(&self, common_held: usize) -> Option<(TenantId, i8)> {
+        let ranks = self.common.shed_rank(self.common_id(), common_held).into_iter();
+        ranks.chain(self.shed.first().copied()).min().map(|(priority, .., id)| (id, priority))
     }
 }

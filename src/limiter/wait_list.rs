@@ -67,12 +67,30 @@ pub(super) struct WaitList {
     by_age: List,
     pub(super) tenants: Tenants,
     turns: u64,
+    exchanges: usize,
+}
+
+/// What decides who leaves a full queue, besides who is in it.
+#[derive(Clone, Copy)]
+pub(super) struct Shedding {
+    /// The end that loses among equals, where the newest is the newcomer itself.
+    pub(super) overflow: End,
+    /// Slots are being saved for it, which would be in vain if small ones could push it out.
+    pub(super) spared: Option<Id>,
+    /// The slots held with no key.
+    pub(super) common_held: usize,
 }
 
 impl WaitList {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.by_age.len()
+    }
+
+    /// How many count as queued. One that waits to exchange its slot already counts as admitted.
+    #[inline]
+    pub(super) fn queued(&self) -> usize {
+        self.len() - self.exchanges
     }
 
     #[inline]
@@ -84,6 +102,7 @@ impl WaitList {
     pub(super) fn push(&mut self, claim: Claim, lane: Lane, since: Instant) -> Id {
         let (standing, links) = (Standing::Unpolled, Links::default());
         self.turns += 1;
+        self.exchanges += usize::from(claim.is_exchange);
         let (number, by_age, in_row) = (self.turns, links, links);
         let entry = Entry { claim, lane, since, standing, waker: None, number, by_age, in_row };
         let id = Id::new(self.entries.insert(entry));
@@ -124,6 +143,7 @@ impl WaitList {
     #[inline]
     pub(super) fn answer(&mut self, id: Id, answer: Result<(), Reason>) {
         let cost = self[id].claim.cost;
+        self.exchanges -= usize::from(self[id].claim.is_exchange);
         if self[id].standing == Standing::SetAside {
             self.tenants.update(self[id].tenant(), |tenant| tenant.wanted -= cost as u128);
         } else {
@@ -141,33 +161,42 @@ impl WaitList {
         release_if_empty(&mut self.entries);
     }
 
-    /// Who should make room in a full queue for `claim`, if anyone. `overflow` is the end that
-    /// loses among equals, where the newest is the newcomer itself.
-    pub(super) fn victim(&self, claim: &Claim, lane: Lane, overflow: End) -> Option<Id> {
+    /// Who should make room in a full queue for `claim`, if anyone.
+    pub(super) fn victim(&self, claim: &Claim, lane: Lane, shedding: Shedding) -> Option<Id> {
+        let Shedding { overflow, spared, common_held } = shedding;
         let oldest = self.oldest()?;
-        let Some((greediest, lowest)) = self.tenants.to_shed() else {
-            let evicts = overflow == End::Oldest && self[oldest].claim.priority <= claim.priority;
-            return evicts.then_some(oldest);
-        };
-        if lowest > claim.priority {
-            return None;
+        let eldest = &self[oldest].claim;
+        let in_line = self.tenants.to_shed(common_held);
+        // Those set aside stand in no row, and are found here or not at all.
+        if self[oldest].standing == Standing::SetAside
+            && in_line.is_none_or(|(_, lowest)| eldest.priority < lowest)
+        {
+            let evicts_equals = overflow == End::Oldest && eldest.priority == claim.priority;
+            return (evicts_equals || eldest.priority < claim.priority).then_some(oldest);
         }
-        let places = |id| self.tenants.get(id).map_or(0, |tenant| tenant.in_line);
-        let loser_in = |id| self.tenants.get(id)?.row(lowest)?.end(overflow);
+        let (greediest, lowest) = in_line.filter(|&(_, lowest)| lowest <= claim.priority)?;
+        let loser_in = |tenant| {
+            let loser = self.tenants.get(tenant)?.row(lowest)?.end(overflow)?;
+            if Some(loser) != spared {
+                return Some(loser);
+            }
+            let Links { older, newer } = self[loser].in_row;
+            older.or(newer).or((lowest < claim.priority).then_some(loser))
+        };
         let own = TenantId { lane, key: claim.key };
-        let over_its_share = greediest.key != own.key && places(greediest) > places(own) + 1;
-        if lowest < claim.priority || over_its_share {
+        let share = |tenant| self.tenants.share(tenant, common_held);
+        let lead = (greediest.key != own.key).then(|| share(greediest).saturating_sub(share(own)));
+        if lowest < claim.priority || lead > Some(1) {
             return loser_in(greediest);
         }
         if overflow == End::Newest {
             return None;
         }
         // The oldest of all may stand in another lane, or have been set aside.
-        let eldest = &self[oldest].claim;
-        if eldest.key == claim.key && eldest.priority == lowest {
+        if eldest.key == claim.key && eldest.priority == lowest && Some(oldest) != spared {
             return Some(oldest);
         }
-        loser_in(own).or_else(|| loser_in(greediest))
+        loser_in(own).or_else(|| loser_in(greediest).filter(|_| lead != Some(0)))
     }
 
     #[inline]
@@ -182,7 +211,7 @@ impl WaitList {
         tenants.update(tenant, |tenant| {
             if tenant.in_line == 0 {
                 *turns += 1;
-                tenant.turn = *turns;
+                (tenant.turn, tenant.was_served) = (*turns, false);
             }
             tenant.in_line += 1;
             tenant.wanted += wanted as u128;
@@ -199,6 +228,7 @@ impl WaitList {
         let (tenant, priority) = (entries[id.key()].tenant(), entries[id.key()].claim.priority);
         tenants.update(tenant, |tenant| {
             tenant.turn = turn.unwrap_or(tenant.turn);
+            tenant.was_served |= turn.is_some();
             tenant.in_line -= 1;
             tenant.wanted -= unwanted as u128;
             tenant.edit_row(priority, |row| row.remove(entries, |entry| &mut entry.in_row, id));
