@@ -21,8 +21,9 @@
 //! |---|---|---|---|
 //! | Requests to a service | wait, refuse or queue | [`CeilingLayer`] on a [`Limiter`] | semaphore channel |
 //! | Requests to a service that pushes back | queue, then drop | [`QueueLayer`] | buffered channel with a `default` arm |
-//! | Batch | first error cancels the rest | [`FanOutLayer`] | `errgroup` with `SetLimit` |
-//! | Batch | every result and error is kept | [`FanOutLayer::collecting`] | `WaitGroup` with `errors.Join` |
+//! | Batch | first error cancels the rest | [`FanOutLayer`], [`Group`] | `errgroup` with `SetLimit` |
+//! | Batch | every result and error is kept | [`FanOutLayer::collecting`], [`Group::collecting`] | `WaitGroup` with `errors.Join` |
+//! | Stream of jobs | drain or cancel at shutdown | [`Pool`] | worker pool |
 //! | Stream of values | wait, drop or spill | [`channel()`] | buffered channel |
 //!
 //! # Features
@@ -31,7 +32,7 @@
 //! |---|---|---|
 //! | `http` | yes | `.http()` on the layers |
 //! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
-//! | `task` | yes | [`channel()`] |
+//! | `task` | yes | [`Group`], [`Pool`] and [`channel()`] |
 //! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -10,6 +10,8 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     choosing: "../docs/choosing.md",
+    tasks: "../docs/tasks.md",
+    from_go: "../docs/from-go.md",
     channel: "../docs/channel.md",
     from_tower: "../docs/from-tower.md",
     metrics: "../docs/metrics.md",

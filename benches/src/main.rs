@@ -10,6 +10,7 @@ mod channel;
 mod fan_out;
 mod harness;
 mod server;
+mod tasks;
 mod work;
 
 fn main() {
@@ -18,10 +19,12 @@ fn main() {
     calls::without_a_recorder(&mut table);
     fan_out::without_a_recorder(&mut table);
     channel::without_a_recorder(&mut table);
+    tasks::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);
     fan_out::with_a_recorder(&mut table);
     channel::with_a_recorder(&mut table);
+    tasks::with_a_recorder(&mut table);
     server::under_wrk(&mut table);
     fan_out::with_stragglers(&mut table);
 }

@@ -1,5 +1,5 @@
 //! Owners for work outside a request: a [`Group`] for a batch, a [`Pool`] for a stream of jobs and
-//! a [`channel`] for a stream of values.
+//! a [`channel`](crate::channel()) for a stream of values.
 //!
 //! They need no Tower, run on either of tokio's runtimes, and report the same
 //! [`Rejection`](crate::Rejection), [`Stats`](crate::Stats) and metrics as the layers.

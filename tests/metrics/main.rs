@@ -6,4 +6,6 @@ mod batches;
 mod exporters;
 mod recorders;
 mod series;
+#[cfg(feature = "task")]
+mod tasks;
 mod units;
