@@ -7,6 +7,8 @@
 pub mod channel;
 mod crew;
 mod group;
+#[cfg(not(test))]
+mod lock;
 mod pool;
 mod refused;
 
@@ -19,3 +21,5 @@ pub use self::{
 };
 #[doc(no_inline)]
 pub use crate::layer::fan_out::{Collect, Collected, FailFast};
+#[cfg(test)]
+use crate::sync as lock;

@@ -2,8 +2,6 @@
 
 mod backstop;
 mod line;
-#[cfg(not(test))]
-mod lock;
 #[cfg(test)]
 mod models;
 mod outcome;
@@ -15,8 +13,7 @@ mod state;
 
 use std::sync::Arc;
 
-#[cfg(test)]
-use crate::sync as lock;
+use super::lock;
 
 pub use self::{
     outcome::{SendError, Sent, TryRecvError},

@@ -15,7 +15,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
@@ -30,7 +30,10 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::job::{Fault, Job, Payload, Reply, Stub, contain};
 use self::roster::{Call, Roster};
-use super::Refused;
+use super::{
+    Refused,
+    lock::{Mutex, MutexGuard},
+};
 use crate::{
     Reason, Rejection,
     limiter::{Arrival, Engine},
@@ -171,7 +174,7 @@ impl<C: Front> Crew<C> {
 
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State<C>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Adopts the current runtime, unless it has one. Panics if there is none, so it comes before

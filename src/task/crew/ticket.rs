@@ -1,12 +1,17 @@
 //! A job in the engine's queue. It has no task: the engine's wake-up itself moves it on.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     task::{Context, Poll, Wake, Waker},
 };
 
 use super::{Crew, Fault, Front, Job};
-use crate::{Permit, Rejection, limiter::Waiter, task::Refused, wake::Hold};
+use crate::{
+    Permit, Rejection,
+    limiter::Waiter,
+    task::{Refused, lock::Mutex},
+    wake::Hold,
+};
 
 struct Ticket<C> {
     crew: Arc<Crew<C>>,
@@ -73,7 +78,7 @@ impl<C: Front> Ticket<C> {
     fn look(self: &Arc<Self>, was_woken: bool) {
         // Polling the waiter can wake it.
         let hold = Hold::new();
-        let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waiting = self.waiting.lock();
         let Some((waiter, _)) = &mut *waiting else { return };
         let mut poll = |waker: &Waker| waiter.poll_slot(&mut Context::from_waker(waker));
         // One that was woken has its answer, and needs no waker to collect it.

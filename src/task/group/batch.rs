@@ -1,7 +1,7 @@
 //! What a group's tasks share: its settings and its results.
 
 use std::sync::{
-    Arc, Mutex, MutexGuard, PoisonError,
+    Arc,
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
@@ -10,7 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Limiter, Permit, Reason, Rejection,
-    task::crew::{Crew, Fault, Front, Payload, Reply, State, Stub, contain},
+    task::{
+        crew::{Crew, Fault, Front, Payload, Reply, State, Stub, contain},
+        lock::{Mutex, MutexGuard},
+    },
 };
 
 pub(super) type Team<T, E> = Arc<Crew<Batch<T, E>>>;
@@ -50,18 +53,14 @@ impl<T, E> Default for Results<T, E> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<T, E> Batch<T, E> {
     pub(super) fn new() -> Self {
-        let (results, bounds, is_bounded, backlog) = Default::default();
-        Self { results, bounds, is_bounded, backlog }
+        let (results, bounds) = (Mutex::new(Results::default()), Mutex::new(Bounds::default()));
+        Self { results, bounds, is_bounded: false.into(), backlog: 0.into() }
     }
 
     pub(super) fn results(&self) -> MutexGuard<'_, Results<T, E>> {
-        lock(&self.results)
+        self.results.lock()
     }
 
     /// Takes the results so far. Later ones are dropped.
@@ -69,14 +68,14 @@ impl<T, E> Batch<T, E> {
         std::mem::replace(&mut self.results(), Results { is_wanted: false, ..Results::default() })
     }
 
-    pub(super) fn bound(&self, change: impl FnOnce(&mut Bounds)) {
-        change(&mut lock(&self.bounds));
+    pub(super) fn bound<R>(&self, change: impl FnOnce(&mut Bounds) -> R) -> R {
         self.is_bounded.store(true, Relaxed);
+        change(&mut self.bounds.lock())
     }
 
     #[inline]
     fn bounds(&self) -> Option<MutexGuard<'_, Bounds>> {
-        self.is_bounded.load(Relaxed).then(|| lock(&self.bounds))
+        self.is_bounded.load(Relaxed).then(|| self.bounds.lock())
     }
 
     #[inline]

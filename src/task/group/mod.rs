@@ -126,7 +126,7 @@ impl<T: Send + 'static, E: Send + 'static, M: Interruptible<E>> Group<T, E, M> {
     /// A group draws on one limiter, the last that it was given. A task that holds a slot must not
     /// wait for another group on the same limiter: with every slot so held, none would move.
     pub fn sharing(self, limiter: &Limiter) -> Self {
-        self.owner.0.front.bound(|bounds| bounds.shared = Some(limiter.clone()));
+        let _earlier = self.owner.0.front.bound(|bounds| bounds.shared.replace(limiter.clone()));
         Self { convert: M::CONVERT, ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! The channel's lock, which is taken twice for every value and held for a few instructions.
+//! The task tools' lock, which is taken a few times for every value or job, and held for a few instructions.
 //!
 //! A lock that can put its waiters to sleep pays an atomic exchange to unlock, and its waiters pull
 //! the cache line from the holder at every turn. This one unlocks with a store, and its waiters
