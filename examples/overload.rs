@@ -20,7 +20,7 @@ use support::{
     prometheus,
 };
 use tower::BoxError;
-use tower_bounded::{CeilingLayer, Limiter, Queue, WhenFull};
+use tower_bounded::{CeilingLayer, Limit, Limiter, Queue, WhenFull};
 
 const LOAD: Load = Load { per_second: 800, seconds: 4, patience: Duration::from_millis(250) };
 
@@ -31,6 +31,7 @@ async fn main() -> Result<(), BoxError> {
         ("no layer", None),
         ("limit 8, refuse", Some(Limiter::new("refuse", WORKERS, WhenFull::Reject))),
         ("limit 8, queue 32", Some(Limiter::new("queue", WORKERS, queue))),
+        ("adaptive", Some(Limiter::new("adaptive", Limit::adaptive(), Queue::adaptive(512)))),
     ];
 
     let Load { per_second, seconds, patience } = LOAD;

@@ -53,7 +53,7 @@ mod wake;
 
 #[doc(inline)]
 pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
-pub use limiter::{Claim, Limit, Limiter, Permit, Queue, Unfinished, WhenFull};
+pub use limiter::{Claim, Limit, Limiter, Outcome, Permit, Queue, Unfinished, WhenFull};
 pub use observe::Stats;
 pub use rejection::{ConfigError, Reason, Rejection};
 #[cfg(feature = "task")]

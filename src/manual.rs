@@ -14,6 +14,7 @@ pages! {
     from_go: "../docs/from-go.md",
     channel: "../docs/channel.md",
     from_tower: "../docs/from-tower.md",
+    overload: "../docs/overload.md",
     metrics: "../docs/metrics.md",
     stacking: "../docs/stacking.md",
     http: "../docs/http.md",

@@ -140,6 +140,10 @@ pub(crate) enum Problem {
     ZeroLimit,
     ZeroBatchLimit,
     ZeroKeyLimit,
+    ZeroBound,
+    BoundedFixed(usize),
+    CrossedBounds { min: usize, max: usize },
+    OutOfBounds { limit: usize, min: usize, max: usize },
 }
 
 impl ConfigError {
@@ -154,6 +158,20 @@ impl fmt::Display for ConfigError {
         match self.problem {
             Problem::ZeroLimit => f.write_str(
                 "a limit of 0 would never admit anything; use 1 or more, or `close()` to stop it",
+            ),
+            Problem::ZeroBound => f.write_str(
+                "at a limit of 0 nothing would be admitted; give `min` and `max` 1 or more",
+            ),
+            Problem::BoundedFixed(limit) => write!(
+                f,
+                "a fixed limit of {limit} has no `min` or `max`; use `Limit::adaptive()`, or leave them out"
+            ),
+            Problem::CrossedBounds { min, max } => {
+                write!(f, "`min({min})` is above `max({max})`; lower the one or raise the other")
+            }
+            Problem::OutOfBounds { limit, min, max } => write!(
+                f,
+                "a limit of {limit} is outside its bounds; use {min} to {max}, or give it another `min` or `max`"
             ),
             Problem::ZeroKeyLimit => f.write_str(
                 "`per_key(0)` would refuse everything that has a key; use 1 or more, or leave it out",

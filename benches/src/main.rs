@@ -5,6 +5,7 @@
 //! cargo run --release -p benches -- fan-out   those whose name contains this
 //! ```
 
+mod adaptive;
 mod calls;
 mod channel;
 mod fan_out;
@@ -22,6 +23,7 @@ fn main() {
     tasks::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);
+    adaptive::with_a_recorder(&mut table);
     fan_out::with_a_recorder(&mut table);
     channel::with_a_recorder(&mut table);
     tasks::with_a_recorder(&mut table);

@@ -36,6 +36,10 @@ pin_project! {
     }
 }
 
+pub(super) fn is_small(body: &impl Body) -> bool {
+    body.size_hint().exact().is_some_and(|length| length <= PIECE as u64)
+}
+
 impl<B> ResponseBody<B> {
     pub(super) fn refused(body: Option<AnyBody>) -> Self {
         Self { kind: body.map_or(Kind::Ended, |body| Kind::Refused { body }) }
@@ -47,8 +51,7 @@ impl<B: Body + Send + 'static> ResponseBody<B> {
     #[inline]
     pub(super) fn served(body: B, hold: Option<Hold>, is_watched: bool) -> Self {
         let hold = hold.filter(|_| !body.is_end_stream());
-        let is_small = || body.size_hint().exact().is_some_and(|length| length <= PIECE as u64);
-        let (body, handle) = if hold.is_none() || is_small() {
+        let (body, handle) = if hold.is_none() || is_small(&body) {
             (Seizable::Inline { work: body }, None)
         } else {
             let (body, handle) = Seizable::shared(body);

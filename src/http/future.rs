@@ -16,6 +16,7 @@ use tower::{BoxError, Service};
 use super::{
     ResponseBody,
     lease::Hold,
+    outcome::{self, Refused},
     permit::{Pass, Passage},
     refusal::Protocol,
     relay::Relay,
@@ -230,7 +231,9 @@ where
                 None
             };
             if let Some(polled) = polled.filter(|_| lease.revoked().is_none()) {
-                output = Some(ready!(polled));
+                let result = ready!(polled);
+                outcome::record(lease, &result);
+                output = Some(result);
             }
         }
         let (rejection, settings) = match (this.state.project_replace(State::Done), output) {
@@ -250,7 +253,8 @@ where
             },
             _ => panic!("polled after completion"),
         };
-        let refusal = settings.refusals.respond(&rejection, this.protocol);
+        let mut refusal = settings.refusals.respond(&rejection, this.protocol);
+        refusal.extensions_mut().insert(Refused);
         Poll::Ready(Ok(refusal.map(ResponseBody::refused)))
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{seizable::Seize, settings::Settings};
 use crate::{
     Permit, Reason, Rejection,
-    limiter::{Engine, Holder, Provisional, WatchKey},
+    limiter::{Ending, Engine, Holder, Provisional, WatchKey},
 };
 
 pub(super) struct Lease {
@@ -82,7 +82,7 @@ impl Hold {
             is_unqueued: provisional.is_some(),
             revoked: AtomicBool::new(false),
             state: Mutex::new(State {
-                slot: Some(Slot::Sole(permit)),
+                slot: Some(Slot::Sole(permit.timed(Ending::Cancelled))),
                 provisional,
                 ..State::default()
             }),
@@ -202,6 +202,15 @@ impl Lease {
         };
         state.slot = Some(Slot::Kept(kept.clone()));
         Some(kept)
+    }
+
+    pub(super) fn keep_if_timed(&self) -> Option<Arc<Permit>> {
+        let is_timed = self.engine().is_adaptive()
+            && match self.lock().slot.as_ref()? {
+                Slot::Sole(permit) => permit.is_timed(),
+                Slot::Kept(permit) => permit.is_timed(),
+            };
+        is_timed.then(|| self.keep())?
     }
 
     /// Undoes a queue's admission, because the request has yet to wait in it. False if it has

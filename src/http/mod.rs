@@ -8,6 +8,7 @@ mod claim;
 mod framework;
 mod future;
 mod lease;
+mod outcome;
 mod permit;
 mod refusal;
 mod relay;

@@ -9,7 +9,8 @@ use tower::BoxError;
 use tower_layer::Layer;
 
 use super::{
-    Http, allowance::Allowances, claim::Describe, refusal::Refusals, relay::Relays, upload::Budget,
+    Http, allowance::Allowances, claim::Describe, outcome::Classify, refusal::Refusals,
+    relay::Relays, upload::Budget,
 };
 use crate::{CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine};
 
@@ -61,6 +62,7 @@ pub(super) struct Settings {
     pub(super) stall_timeout: Duration,
     pub(super) release: Release,
     pub(super) describe: Option<Describe>,
+    pub(super) classify: Option<Classify>,
     pub(super) budget: Budget,
     pub(super) refusals: Refusals,
     pub(super) allowances: Allowances,
@@ -105,6 +107,7 @@ impl<L> HttpLayer<L> {
             stall_timeout: DEFAULT_STALL_TIMEOUT,
             release: Release::AtBodyEnd,
             describe: None,
+            classify: None,
             budget: Budget::new(DEFAULT_UPLOAD_BUDGET),
             refusals: Refusals::default(),
             allowances: Allowances::default(),
@@ -113,7 +116,7 @@ impl<L> HttpLayer<L> {
         Self { layer, settings: Arc::new(settings) }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         let settings = Arc::make_mut(&mut self.settings);
         change(settings);
         for engine in settings.allowances.engines().chain([&settings.engine]) {

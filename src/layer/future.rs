@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
 use super::admission::{Admission, Failure, Started};
-use crate::Permit;
+use crate::{Permit, limiter::Ending};
 
 pin_project! {
     /// The future of [`Ceiling`](super::Ceiling) and [`Queued`](super::Queued).
@@ -41,13 +41,20 @@ where
     #[inline]
     pub(super) fn new(started: Started<S, Req, Option<Permit>>) -> Self {
         let state = match started {
-            Started::Running(future, permit) => State::Running { future, permit },
+            Started::Running(future, permit) => State::running(future, permit),
             Started::Waiting(admission, request) => {
                 State::Waiting { waiting: Box::new((admission, Some(request))) }
             }
             Started::Failed(failure) => State::Ended { error: Some(boxed(failure)) },
         };
         Self { state }
+    }
+}
+
+impl<S, Req, F> State<S, Req, F> {
+    #[inline]
+    fn running(future: F, permit: Option<Permit>) -> Self {
+        Self::Running { future, permit: permit.map(|permit| permit.timed(Ending::Cancelled)) }
     }
 }
 
@@ -67,6 +74,23 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_classified(cx, |result| {
+            result.as_ref().map_or(Ending::Error, |_| Ending::Success)
+        })
+    }
+}
+
+impl<S, Req, F> ResponseFuture<S, Req, F>
+where
+    S: Service<Req, Future = F, Error: Into<BoxError>>,
+    F: Future<Output = Result<S::Response, S::Error>>,
+{
+    #[inline]
+    pub(super) fn poll_classified(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        classify: impl FnOnce(&F::Output) -> Ending,
+    ) -> Poll<Result<S::Response, BoxError>> {
         let mut state = self.project().state;
         if !matches!(*state, State::Running { .. }) {
             ready!(state.as_mut().poll_start(cx))?;
@@ -75,6 +99,7 @@ where
             unreachable!("it has started")
         };
         let output = ready!(future.poll(cx));
+        permit.as_ref().inspect(|permit| permit.stop_timing(|| classify(&output)));
         let _released_after_the_future = permit.take();
         state.set(State::Ended { error: None });
         Poll::Ready(output.map_err(Into::into))
@@ -99,7 +124,7 @@ where
         };
         Poll::Ready(match started {
             Ok((future, permit)) => {
-                self.set(Self::Running { future, permit });
+                self.set(Self::running(future, permit));
                 Ok(())
             }
             Err(error) => {

@@ -2,6 +2,7 @@
 
 pub(crate) mod admission;
 mod ceiling;
+mod classify;
 mod describe;
 pub(crate) mod drive;
 pub mod fan_out;
@@ -12,6 +13,7 @@ pub(crate) mod shared;
 
 pub use self::{
     ceiling::{Ceiling, CeilingLayer},
+    classify::Classified,
     describe::{Alike, Describe},
     fan_out::FanOutLayer,
     future::ResponseFuture,

@@ -7,7 +7,7 @@ use std::{
 
 use pin_project_lite::pin_project;
 
-use super::{Arrival, Claim, Engine, Permit, Waiter, Wants};
+use super::{Arrival, Claim, Ending, Engine, Permit, Waiter, Wants};
 use crate::Rejection;
 
 /// The future of [`Limiter::acquire`](crate::Limiter::acquire).
@@ -38,7 +38,7 @@ impl Future for Acquire {
             && let Some(permit) = engine.take_free(claim)
         {
             self.0 = Stage::Done;
-            return Poll::Ready(Ok(permit));
+            return Poll::Ready(Ok(permit.timed(Ending::Success)));
         }
         self.poll_slowly(cx)
     }
@@ -60,7 +60,7 @@ impl Acquire {
                 Stage::Done => panic!("polled after completion"),
             };
             self.0 = Stage::Done;
-            return Poll::Ready(answer);
+            return Poll::Ready(answer.map(|permit| permit.timed(Ending::Success)));
         }
     }
 }
@@ -90,10 +90,11 @@ impl<F: Future> Future for Run<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if this.permit.is_none() {
-            *this.permit = Some(ready!(Pin::new(this.acquire).poll(cx))?);
+            *this.permit = Some(ready!(Pin::new(this.acquire).poll(cx))?.timed(Ending::Cancelled));
         }
         let output =
             ready!(this.work.as_mut().as_pin_mut().expect("polled after completion").poll(cx));
+        this.permit.as_ref().inspect(|permit| permit.stop_timing(|| Ending::Success));
         this.work.set(None);
         *this.permit = None;
         Poll::Ready(Ok(output))

@@ -9,6 +9,7 @@ use std::{
     pin::Pin,
     sync::{Arc, Weak},
     task::{Context, Wake, Waker},
+    time::Duration,
 };
 
 use tokio::{
@@ -17,7 +18,9 @@ use tokio::{
     time::{Instant, Sleep},
 };
 
-use super::{engine::Engine, state::State};
+use super::{engine::Engine, policy::Order, state::State};
+
+const LOOK: Duration = Duration::from_millis(250);
 
 /// `None` outside a runtime, where arming the alarm panics with tokio's own advice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,10 +78,16 @@ impl Engine {
     #[inline]
     pub(super) fn needs_alarm(&self) -> bool {
         // The loom models have no runtime, and expire waiters by hand.
-        !cfg!(test) && (self.max_wait().is_some() || self.stalls.get().is_some())
+        !cfg!(test)
+            && (self.max_wait().is_some()
+                || self.stalls.get().is_some()
+                || self.when_full().queue().order == Order::Adaptive)
     }
 
     fn ring(&self) {
+        if self.is_adaptive() {
+            self.press();
+        }
         let queued = self.step(|state, step| {
             state.dispatch(step);
             state.waiters.len()
@@ -125,7 +134,13 @@ impl Engine {
         let state = self.state.lock();
         state.waiters.oldest()?;
         let expiry = state.next_expiry().map(|(_, expiry)| expiry);
+        // An adaptive queue's expiries can move closer, and an adaptive limit can be stuck.
+        let look = (state.backlog.is_some() || self.is_adaptive()).then(|| Instant::now() + LOOK);
         drop(state);
-        expiry.into_iter().chain(self.stalls.get().and_then(|stalls| stalls.next_look())).min()
+        expiry
+            .into_iter()
+            .chain(look)
+            .chain(self.stalls.get().and_then(|stalls| stalls.next_look()))
+            .min()
     }
 }

@@ -9,9 +9,11 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
+    adaptive::Sampler,
     berth::Home,
     claim::Claim,
     lane::Lane,
+    limit::Checked,
     permit::{Permit, Share},
     policy::{Queue, WhenFull},
     stall::Stalls,
@@ -20,9 +22,9 @@ use super::{
     waiter::Waiter,
 };
 use crate::{
-    Reason, Rejection, Stats,
+    ConfigError, Reason, Rejection, Stats,
     observe::{Level, Meter, Report},
-    slots::Take,
+    slots::{Slots, Take},
     sync::Mutex,
     wake::wake,
 };
@@ -46,21 +48,24 @@ pub(crate) struct Engine {
     pub(super) state: Mutex<State>,
     pub(super) meter: Meter,
     pub(super) stalls: OnceLock<Stalls>,
+    /// Set if the limit is adaptive.
+    pub(super) sampler: Option<Sampler>,
     when_full: WhenFull,
     name: Arc<str>,
 }
 
 impl Engine {
-    pub(crate) fn new(name: Arc<str>, limit: usize, when_full: WhenFull) -> Arc<Self> {
-        Self::build(name, limit, limit, when_full)
+    pub(crate) fn new(name: Arc<str>, limit: impl Into<Checked>, when_full: WhenFull) -> Arc<Self> {
+        let limit = limit.into();
+        Self::build(name, limit.initial, limit, when_full)
     }
 
     /// An engine that only queues: its waiters stand in lanes, and slots never run out.
     pub(crate) fn for_lanes(name: Arc<str>, queue: Queue) -> Arc<Self> {
-        Self::build(name, usize::MAX, 0, queue.into())
+        Self::build(name, 0, usize::MAX.into(), queue.into())
     }
 
-    fn build(name: Arc<str>, limit: usize, shown_limit: usize, when_full: WhenFull) -> Arc<Self> {
+    fn build(name: Arc<str>, shown_limit: usize, limit: Checked, when_full: WhenFull) -> Arc<Self> {
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
         let meter = Meter::new(&name, shown_limit, capacity);
         Self::assemble(name, limit, when_full, meter, Home::find)
@@ -68,15 +73,25 @@ impl Engine {
 
     pub(super) fn assemble(
         name: Arc<str>,
-        limit: usize,
+        Checked { initial: limit, adaptation }: Checked,
         when_full: WhenFull,
         meter: Meter,
         home: impl FnOnce(&std::sync::Weak<Self>, usize, &Meter) -> Home,
     ) -> Arc<Self> {
         Arc::new_cyclic(|engine| {
-            let slots = home(engine, limit, &meter);
+            // Only a permit that knows its engine can be timed.
+            let slots = match adaptation {
+                Some(_) => Home::Own(Slots::new(limit)),
+                None => home(engine, limit, &meter),
+            };
             Self {
-                state: Mutex::new(State::new(limit, when_full.queue(), slots.counts().0)),
+                sampler: adaptation.is_some().then(Sampler::new),
+                state: Mutex::new(State::new(
+                    limit,
+                    when_full.queue(),
+                    slots.counts().0,
+                    adaptation,
+                )),
                 slots,
                 dropped: Default::default(),
                 aborted: Default::default(),
@@ -153,6 +168,9 @@ impl Engine {
 
     #[inline]
     fn arrive_slowly(self: &Arc<Self>, claim: &Claim, wants: Wants, take: Take) -> Arrival {
+        if self.is_adaptive() && !(self.slots.is_open() && self.slots.has_room_for(claim.cost)) {
+            self.press();
+        }
         let is_short = || !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
         let reclaimed =
             self.stalls.get().is_some_and(|stalls| is_short() && stalls.reclaim(claim.cost));
@@ -238,12 +256,16 @@ impl Engine {
         self.step(|_, _| ());
     }
 
-    pub(crate) fn set_limit(&self, limit: usize) {
+    pub(crate) fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
+        if self.is_adaptive() {
+            return self.resume_from(limit);
+        }
         self.step(|state, step| {
             self.meter.set_limit(limit);
             state.set_limit(step.slots, limit);
         });
         self.meter.report(Report::SETTINGS);
+        Ok(())
     }
 
     /// Refuses everyone, now and from now on. Returns how many were waiting.

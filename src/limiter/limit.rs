@@ -1,17 +1,54 @@
 //! How many slots a limiter has.
 
+use super::adaptive::Adaptation;
+use crate::rejection::Problem;
+
+const DEFAULT_MAX: usize = 4096;
+
 /// How much work may run at once. A `usize` converts into a fixed limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Limit {
-    pub(super) initial: usize,
+    /// `None` if it is adaptive.
+    fixed: Option<usize>,
+    min: Option<usize>,
+    max: Option<usize>,
     pub(super) per_key: Option<usize>,
 }
 
 impl Limit {
     /// A limit that only [`Limiter::set_limit`](crate::Limiter::set_limit) changes.
     pub const fn fixed(limit: usize) -> Self {
-        Self { initial: limit, per_key: None }
+        Self { fixed: Some(limit), ..Self::adaptive() }
+    }
+
+    /// A limit that finds the capacity of whatever it protects, and follows it up and down.
+    ///
+    /// It looks for the load past which latency rises. It starts at 4, stays between 1 and 4096
+    /// unless given other bounds, and moves only while it is in use. Pair it with
+    /// [`Queue::adaptive`](crate::Queue::adaptive), which holds requests while it learns.
+    ///
+    /// ```
+    /// # use tower_bounded::{Limit, Limiter, Queue};
+    /// let api = Limiter::new("api", Limit::adaptive(), Queue::adaptive(512));
+    /// let db = Limiter::new("db", Limit::adaptive().min(8).max(200), Queue::adaptive(512));
+    /// assert_eq!(db.stats().limit, 8);
+    /// ```
+    ///
+    /// Work that [costs](crate::Claim::cost) more than the present limit, but no more than the
+    /// maximum, runs alone.
+    pub const fn adaptive() -> Self {
+        Self { fixed: None, min: None, max: None, per_key: None }
+    }
+
+    /// The least that an adaptive limit may be.
+    pub const fn min(self, slots: usize) -> Self {
+        Self { min: Some(slots), ..self }
+    }
+
+    /// The most that an adaptive limit may be.
+    pub const fn max(self, slots: usize) -> Self {
+        Self { max: Some(slots), ..self }
     }
 
     /// Gives each [key](crate::Claim::key) a ceiling of its own: the slots that it may hold and wait
@@ -19,6 +56,38 @@ impl Limit {
     /// which HTTP spells 429. Work with no key has no such ceiling.
     pub const fn per_key(self, slots: usize) -> Self {
         Self { per_key: Some(slots), ..self }
+    }
+}
+
+/// A limit that can work.
+#[derive(Debug)]
+pub(crate) struct Checked {
+    pub(super) initial: usize,
+    pub(super) adaptation: Option<Box<Adaptation>>,
+}
+
+impl From<usize> for Checked {
+    fn from(initial: usize) -> Self {
+        Self { initial, adaptation: None }
+    }
+}
+
+impl Limit {
+    pub(super) fn check(self) -> Result<Checked, Problem> {
+        let min = self.min.unwrap_or(1);
+        let max = self.max.unwrap_or(DEFAULT_MAX.max(min));
+        match self.fixed {
+            _ if self.per_key == Some(0) => Err(Problem::ZeroKeyLimit),
+            Some(0) => Err(Problem::ZeroLimit),
+            Some(limit) if self.min.or(self.max).is_some() => Err(Problem::BoundedFixed(limit)),
+            Some(limit) => Ok(limit.into()),
+            None if min == 0 || max == 0 => Err(Problem::ZeroBound),
+            None if min > max => Err(Problem::CrossedBounds { min, max }),
+            None => {
+                let adaptation = Box::new(Adaptation::new(min..=max));
+                Ok(Checked { initial: adaptation.limit(), adaptation: Some(adaptation) })
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The admission engine, and [`Limiter`], its plainest front. Nothing here knows Tower or HTTP.
 
 mod acquire;
+mod adaptive;
 mod alarm;
 mod berth;
 mod claim;
@@ -30,6 +31,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub(crate) use self::policy::End;
 pub use self::{
     acquire::{Acquire, Run},
+    adaptive::Outcome,
     claim::Claim,
     drain::Unfinished,
     limit::Limit,
@@ -37,6 +39,7 @@ pub use self::{
     policy::{Queue, WhenFull},
 };
 pub(crate) use self::{
+    adaptive::Ending,
     engine::{Arrival, Engine},
     lane::Lane,
     state::Wants,
@@ -79,7 +82,7 @@ impl Limiter {
     /// Makes a limiter. `name` labels its metrics and its refusals.
     ///
     /// # Panics
-    /// If the limit is 0.
+    /// If the limit is 0, or its bounds cannot work.
     #[track_caller]
     pub fn new(
         name: impl Into<Arc<str>>,
@@ -92,20 +95,15 @@ impl Limiter {
     /// As [`new`](Self::new), for settings that come from outside the program.
     ///
     /// # Errors
-    /// If the limit is 0.
+    /// If the limit is 0, or its bounds cannot work.
     pub fn try_new(
         name: impl Into<Arc<str>>,
         limit: impl Into<Limit>,
         when_full: impl Into<WhenFull>,
     ) -> Result<Self, ConfigError> {
         let (name, limit) = (name.into(), limit.into());
-        if limit.initial == 0 {
-            return Err(ConfigError::new(&name, Problem::ZeroLimit));
-        }
-        if limit.per_key == Some(0) {
-            return Err(ConfigError::new(&name, Problem::ZeroKeyLimit));
-        }
-        let engine = Engine::new(name, limit.initial, when_full.into());
+        let checked = limit.check().map_err(|problem| ConfigError::new(&name, problem))?;
+        let engine = Engine::new(name, checked, when_full.into());
         engine.state.lock().key_limit = limit.per_key;
         Ok(Self { engine })
     }
@@ -152,7 +150,7 @@ impl Limiter {
     /// Also if the claim's cost, key or deadline rules it out.
     #[inline]
     pub fn try_acquire_with(&self, claim: Claim) -> Result<Permit, Rejection> {
-        self.engine.try_admit(&claim, Lane::SLOTS)
+        self.engine.try_admit(&claim, Lane::SLOTS).map(|permit| permit.timed(Ending::Success))
     }
 
     /// Waits for a slot, then runs `work` in it. Refused work is never polled.
@@ -182,14 +180,15 @@ impl Limiter {
     /// Changes the limit. Raising it admits waiters at once. Lowering it stops nothing that is
     /// running: nothing is admitted until enough has ended.
     ///
+    /// An adaptive limit forgets what it has learnt, and goes on adapting from here.
+    ///
     /// # Errors
-    /// If `limit` is 0. The limit is then unchanged.
+    /// If `limit` is 0, or outside an adaptive limit's bounds. The limit is then unchanged.
     pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
         if limit == 0 {
             return Err(ConfigError::new(self.engine.name(), Problem::ZeroLimit));
         }
-        self.engine.set_limit(limit);
-        Ok(())
+        self.engine.set_limit(limit)
     }
 
     /// Refuses those who wait and all who come later, with

@@ -4,7 +4,14 @@ use std::{fmt, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{berth::Berth, claim::Claim, engine::Engine, lane::Lane, tenants::TenantId};
+use super::{
+    adaptive::{Ending, Outcome, Stopwatch},
+    berth::Berth,
+    claim::Claim,
+    engine::Engine,
+    lane::Lane,
+    tenants::TenantId,
+};
 
 /// A held slot. Dropping it gives the slot back.
 ///
@@ -31,6 +38,8 @@ enum Held {
     Owned(Arc<Engine>),
     /// Boxed, so that the usual permit stays two words.
     Share(Box<(Arc<Engine>, Share)>),
+    /// One of the others, in a sample for an adaptive limit.
+    Timed(Box<Stopwatch>),
     Forgotten,
 }
 
@@ -69,6 +78,54 @@ impl Permit {
         })
     }
 
+    /// Tells an [adaptive limit](crate::Limit::adaptive) how the work went, and stops timing it.
+    /// The slot is still held. Only the first outcome counts, and a fixed limit takes no notice.
+    ///
+    /// A permit that is dropped without this counts as a success, even if its work was cancelled.
+    /// [`Limiter::run`](crate::Limiter::run) and the layers know the difference.
+    ///
+    /// Record [`Outcome::Ignored`] at the start of a long stream, and the limit makes room for it.
+    pub fn record(&self, outcome: Outcome) {
+        self.stop_timing(|| outcome.into());
+        if outcome == Outcome::Ignored {
+            self.rest();
+        }
+    }
+
+    /// The work starts now. An adaptive limiter may time it.
+    #[inline]
+    pub(crate) fn timed(self, unless_told: Ending) -> Self {
+        let is_wanted = match &self.0 {
+            Held::Light(_) | Held::Forgotten => false,
+            Held::Owned(engine) => engine.wants_timing(),
+            Held::Share(share) => share.0.wants_timing(),
+            Held::Timed(stopwatch) => {
+                stopwatch.assume(unless_told);
+                false
+            }
+        };
+        if is_wanted { Self(Held::Timed(Stopwatch::start(self, unless_told))) } else { self }
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn is_timed(&self) -> bool {
+        matches!(self.0, Held::Timed(_))
+    }
+
+    #[inline]
+    pub(crate) fn stop_timing(&self, ending: impl FnOnce() -> Ending) {
+        if let Held::Timed(stopwatch) = &self.0 {
+            stopwatch.stop(ending());
+        }
+    }
+
+    /// From now on, its work is no load on what an adaptive limit protects.
+    pub(crate) fn rest(&self) {
+        if let Held::Timed(stopwatch) = &self.0 {
+            stopwatch.rest();
+        }
+    }
+
     /// Ends a simple permit whose slot the caller gives back itself.
     pub(super) fn forget(mut self) {
         self.0 = Held::Forgotten;
@@ -95,6 +152,7 @@ impl Permit {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
+            Held::Timed(stopwatch) => stopwatch.engine.clone(),
             Held::Forgotten => unreachable!("it is only ever dropped"),
         }
     }
@@ -107,7 +165,7 @@ impl Drop for Permit {
             Held::Light(berth) => berth.release(),
             Held::Owned(engine) => engine.release_one(),
             Held::Share(share) => share.0.release(share.1),
-            Held::Forgotten => {}
+            Held::Timed(_) | Held::Forgotten => {}
         }
     }
 }

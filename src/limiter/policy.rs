@@ -58,6 +58,7 @@ pub struct Queue {
 pub(super) enum Order {
     Fifo,
     Lifo,
+    Adaptive,
 }
 
 /// An end of the queue.
@@ -78,6 +79,20 @@ impl Queue {
     /// oldest.
     pub const fn lifo(capacity: usize) -> Self {
         Self { order: Order::Lifo, ..Self::fifo(capacity).drop_oldest() }
+    }
+
+    /// Up to `capacity` wait: oldest first through a burst, and newest first once the queue stops
+    /// draining, since the oldest are then about to give up. A newcomer to a full queue evicts the
+    /// oldest.
+    ///
+    /// It measures the mean service time for itself. When overload has stood for 32 of them,
+    /// whoever has waited 3 is refused with [`Reason::Timeout`](crate::Reason::Timeout). Nobody
+    /// waits past [`max_wait`](Self::max_wait), or without one past 30 s or 64 service times,
+    /// whichever is longer.
+    ///
+    /// Waiting needs a tokio runtime with its timer enabled, and panics without one.
+    pub const fn adaptive(capacity: usize) -> Self {
+        Self { order: Order::Adaptive, ..Self::lifo(capacity) }
     }
 
     /// A newcomer to a full queue takes the place of the oldest, which is refused with

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
+    adaptive::{Adaptation, Backlog},
     alarm::Alarms,
     claim::Claim,
     forecast::{Holds, Pace},
@@ -99,13 +100,21 @@ pub(super) struct State {
     no_expiry_before: Option<Instant>,
     pub(super) holds: Holds,
     pace: Pace,
+    pub(super) adaptation: Option<Box<Adaptation>>,
+    /// Set if the queue is adaptive.
+    pub(super) backlog: Option<Box<Backlog>>,
     pub(super) waiters: WaitList,
     pub(super) drains: Slab<Option<Waker>>,
     pub(super) alarms: Alarms,
 }
 
 impl State {
-    pub(super) fn new(limit: usize, queue: Queue, phantoms: u64) -> Self {
+    pub(super) fn new(
+        limit: usize,
+        queue: Queue,
+        phantoms: u64,
+        adaptation: Option<Box<Adaptation>>,
+    ) -> Self {
         Self {
             limit,
             queue,
@@ -121,6 +130,8 @@ impl State {
             no_expiry_before: None,
             holds: Holds::default(),
             pace: Pace::default(),
+            adaptation,
+            backlog: (queue.order == Order::Adaptive).then(Box::default),
             waiters: WaitList::default(),
             drains: Slab::new(),
             alarms: Alarms::default(),
@@ -170,6 +181,9 @@ impl State {
         if self.waiters.len() == 0 {
             self.pace.resume(step.now);
         }
+        if let Some(backlog) = &mut self.backlog {
+            backlog.join();
+        }
         Decision::Queue(self.waiters.push(*claim, lane, step.now), step.now)
     }
 
@@ -180,7 +194,7 @@ impl State {
         if self.phase != Phase::Open && !claim.is_exchange {
             return Some(Reason::Closed);
         }
-        if claim.cost > self.limit {
+        if claim.cost > self.most_cost() {
             return Some(Reason::Cost);
         }
         if claim
@@ -224,7 +238,8 @@ impl State {
     /// left at the front.
     #[inline(always)]
     pub(super) fn dispatch(&mut self, step: &mut Step<'_>) -> Option<Id> {
-        if self.queue.max_wait.is_some() && self.no_expiry_before.is_none_or(|at| at <= step.now) {
+        let is_due = || self.no_expiry_before.is_none_or(|at| at <= step.now);
+        if self.queue.max_wait.is_some() && is_due() || self.backlog.is_some() {
             self.expire(step);
         }
         loop {
@@ -239,7 +254,7 @@ impl State {
     /// Admits, drops or sets aside the front. False if it has to stay.
     fn move_along(&mut self, step: &mut Step<'_>, id: Id) -> bool {
         let cost = self.waiters[id].claim.cost;
-        if cost > self.limit {
+        if cost > self.most_cost() {
             self.answer(step, id, Err(Reason::Cost));
         } else if self.is_too_late(step.now, id) {
             self.answer(step, id, Err(Reason::Deadline));
@@ -273,17 +288,23 @@ impl State {
     /// The oldest waiter, and when the queue gives up on it.
     #[inline]
     pub(super) fn next_expiry(&self) -> Option<(Id, Instant)> {
-        let max_wait = self.queue.max_wait?;
         let oldest = self.waiters.oldest()?;
-        Some((oldest, self.waiters[oldest].since.checked_add(max_wait)?))
+        let since = self.waiters[oldest].since;
+        let expiry = match &self.backlog {
+            Some(backlog) => backlog.expiry(since, self.queue.max_wait),
+            None => since.checked_add(self.queue.max_wait?),
+        };
+        Some((oldest, expiry?))
     }
 
     /// The end of a row that is served.
     #[inline]
     fn next_end(&self) -> End {
+        let is_standing = || self.backlog.as_ref().is_some_and(|backlog| backlog.is_standing());
         match self.queue.order {
-            Order::Fifo => End::Oldest,
             Order::Lifo => End::Newest,
+            Order::Adaptive if is_standing() => End::Newest,
+            Order::Fifo | Order::Adaptive => End::Oldest,
         }
     }
 
@@ -316,6 +337,12 @@ impl State {
 
     #[inline]
     pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
+        if let (Err(Reason::Cancelled | Reason::Timeout | Reason::Deadline), Some(backlog)) =
+            (answer, &mut self.backlog)
+            && self.waiters.oldest() == Some(id)
+        {
+            backlog.lose_oldest(step.now, self.waiters[id].since);
+        }
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
         self.saving_for.take_if(|saved| *saved == id);
@@ -339,7 +366,8 @@ impl State {
     #[inline]
     fn take(&mut self, step: &mut Step<'_>, cost: usize, tenant: TenantId) -> bool {
         self.shut_gate(step.slots);
-        if !step.slots.take_locked(cost) {
+        let room = self.adaptation.as_ref().map_or(cost, |adaptation| adaptation.room_for(cost));
+        if !step.slots.take_locked(room) {
             return false;
         }
         step.taken += 1;
@@ -386,6 +414,9 @@ impl State {
     #[inline]
     pub(super) fn settle(&mut self, step: &mut Step<'_>) {
         let someone_is_next = self.dispatch(step).is_some();
+        if self.backlog.is_some() {
+            self.watch_backlog(step);
+        }
         if self.phase != Phase::Open {
             if self.is_idle(step.slots) {
                 let drains = self.drains.iter_mut().map(|(_, waker)| waker.take());

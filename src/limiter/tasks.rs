@@ -19,14 +19,17 @@ impl Engine {
     /// An engine that is cheap enough to make for each request: it takes no berth, and leaves its
     /// name's metric handles as they are.
     pub(crate) fn for_batch(name: Arc<str>, limit: Limit) -> Result<Arc<Self>, ConfigError> {
-        check_batch_limit(&name, limit.initial)?;
+        let limit = limit.check().map_err(|problem| match problem {
+            Problem::ZeroLimit => ConfigError::new(&name, Problem::ZeroBatchLimit),
+            problem => ConfigError::new(&name, problem),
+        })?;
         let meter = Meter::named(&name).for_batch(limit.initial);
         let home = |_: &_, limit, _: &_| Home::Own(Slots::new(limit));
-        Ok(Self::assemble(name, limit.initial, WhenFull::Wait, meter, home))
+        Ok(Self::assemble(name, limit, WhenFull::Wait, meter, home))
     }
 
     pub(crate) fn set_batch_limit(&self, limit: usize) -> Result<(), ConfigError> {
-        check_batch_limit(self.name(), limit).map(|()| self.set_limit(limit))
+        check_batch_limit(self.name(), limit).and_then(|()| self.set_limit(limit))
     }
 
     pub(crate) fn acquire(self: &Arc<Self>) -> Acquire {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Crew, Front, Job, Post, Stub};
-use crate::{Permit, Reason};
+use crate::{Permit, Reason, limiter::Ending};
 
 struct Blocking<C: Front> {
     job: Option<Job<C>>,
@@ -22,7 +22,7 @@ impl<C: Front> Crew<C> {
         drop(state);
         match accepted {
             Ok(index) => {
-                job.stub = Stub { index, permit: Some(permit) };
+                job.stub = Stub { index, permit: Some(permit.timed(Ending::Success)) };
                 let blocking = Blocking { job: Some(job), post: Post(self.clone()) };
                 self.runtime().handle.spawn_blocking(move || blocking.run());
             }

@@ -36,7 +36,7 @@ use super::{
 };
 use crate::{
     Reason, Rejection,
-    limiter::{Arrival, Engine},
+    limiter::{Arrival, Ending, Engine},
 };
 
 /// What a group or a pool keeps in its crew.
@@ -227,7 +227,7 @@ impl<C: Front> Crew<C> {
         match state.accept() {
             Ok(index) => {
                 let mut job = make(work);
-                job.stub = Stub { index, permit: Some(permit) };
+                job.stub = Stub { index, permit: Some(permit.timed(Ending::Success)) };
                 self.assign(state, job);
                 Ok(())
             }

@@ -8,7 +8,7 @@ use std::{
 use super::{Crew, Fault, Front, Job};
 use crate::{
     Permit, Rejection,
-    limiter::Waiter,
+    limiter::{Ending, Waiter},
     task::{Refused, lock::Mutex},
     wake::Hold,
 };
@@ -57,7 +57,7 @@ impl<C: Front> Crew<C> {
         self.front.left_the_queue();
         match answer {
             Ok(permit) => {
-                job.stub.permit = Some(permit);
+                job.stub.permit = Some(permit.timed(Ending::Success));
                 let state = self.lock();
                 if state.is_stopped() {
                     drop(state);

@@ -1,0 +1,88 @@
+//! Goodput on each kind of load.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::runtime::Runtime;
+use tower::BoxError;
+
+use crate::{
+    contenders::{Contender, in_paused_time},
+    model::{Crowding, Kind, Scenario, Tally},
+};
+
+/// One run of each kind, in the order of [`Kind::ALL`].
+type Draw = [Tally; 8];
+
+/// Gives each kind a different dependency.
+fn scenarios(seed: u64) -> [Scenario; 8] {
+    Kind::ALL.map(|kind| {
+        let crowding = Crowding::ALL[(seed as usize + kind as usize) % Crowding::ALL.len()];
+        Scenario::draw(kind, crowding, seed)
+    })
+}
+
+fn ours(scenarios: [Scenario; 8]) -> Draw {
+    scenarios.map(|scenario| in_paused_time(Contender::Ours.run(scenario)))
+}
+
+/// Every contender on one draw, in real time: the peers read the system's clock.
+pub fn peers(seed: u64) -> Result<(), BoxError> {
+    use Contender::*;
+    header("In real time");
+    for heat in [
+        [Ours, Shedding, Buffering, Unlimited],
+        [ResilienceGradient, ResilienceAimd, LittleLoadshedder, AccGradient],
+    ] {
+        let runtime = Runtime::new()?;
+        let runs = heat.map(|contender| scenarios(seed).map(|s| runtime.spawn(contender.run(s))));
+        for (contender, runs) in heat.into_iter().zip(runs) {
+            let draw = runtime.block_on(try_join_all(runs))?;
+            row(contender.title(), &[draw.try_into().expect("one for each kind")]);
+        }
+    }
+    Ok(())
+}
+
+/// Ours on each model of the dependency.
+pub fn models(seed: u64) -> Result<(), BoxError> {
+    header("Dependency");
+    for (at, crowding) in (0..).zip(Crowding::ALL) {
+        let draw =
+            |n| ours(Kind::ALL.map(|kind| Scenario::draw(kind, crowding, seed + 5 * at + n)));
+        row(&format!("{crowding:?}"), &[0, 1, 2, 3, 4].map(draw));
+    }
+    Ok(())
+}
+
+/// Ours at each service time, for 1,500 of them.
+pub fn speeds(seed: u64) -> Result<(), BoxError> {
+    header("Service time");
+    for service_time in [1, 5, 200, 2000].map(Duration::from_millis) {
+        let at_speed = |scenario| Scenario { service_time, length: 1500.0, ..scenario };
+        let draws = [0, 1, 2].map(|n| ours(scenarios(seed + n).map(at_speed)));
+        row(&format!("{service_time:?}"), &draws);
+    }
+    Ok(())
+}
+
+fn header(title: &str) {
+    let kinds = Kind::ALL.map(|kind| format!("{kind:?}")).join(" | ");
+    println!("\n| {title} | {kinds} | Mean | Worst run | p99 at 3x | Refused when calm |");
+    println!("{}|", "|---".repeat(Kind::ALL.len() + 5));
+}
+
+/// The goodput of each kind is its mean over the draws. The last three columns are the worst seen.
+fn row(title: &str, draws: &[Draw]) {
+    let of = |kind: Kind| draws.iter().map(move |draw| &draw[kind as usize]);
+    let percent = |tally: &Tally| 100.0 * tally.goodput;
+    let means = Kind::ALL.map(|kind| of(kind).map(percent).sum::<f64>() / draws.len() as f64);
+    println!(
+        "| {title} | {} | {:.1} | {:.1} | {:.1} | {:.2}% |",
+        means.map(|mean| format!("{mean:.1}")).join(" | "),
+        means.iter().sum::<f64>() / means.len() as f64,
+        draws.iter().flatten().map(percent).fold(100.0, f64::min),
+        of(Kind::Steady).map(Tally::p99).fold(0.0, f64::max),
+        100.0 * of(Kind::Calm).map(Tally::refused_share).fold(0.0, f64::max),
+    );
+}

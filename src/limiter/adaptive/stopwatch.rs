@@ -1,0 +1,140 @@
+//! Timing a sample of an adaptive limiter's calls.
+
+use std::{
+    mem::ManuallyDrop,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use super::{Ending, Start};
+use crate::{Permit, limiter::Engine};
+
+/// What a result says about the load on whatever gave it. Only an
+/// [adaptive limit](crate::Limit::adaptive) takes notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The work was done, so its latency counts.
+    Success,
+    /// It was refused or timed out for want of capacity. Many of these lower the limit at once.
+    Overload,
+    /// It says nothing: a request that was invalid, or a stream that stays open.
+    Ignored,
+}
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Success => Self::Success,
+            Outcome::Overload => Self::Overload,
+            Outcome::Ignored => Self::Ignored,
+        }
+    }
+}
+
+pub(super) const EVERY_CALL: u32 = 64;
+
+/// Picks the calls to time: all of them, unless they are so many that it would cost.
+#[derive(Debug)]
+pub(in crate::limiter) struct Sampler {
+    /// Out of [`EVERY_CALL`].
+    pub(super) share: AtomicU32,
+}
+
+impl Sampler {
+    pub(in crate::limiter) fn new() -> Self {
+        Self { share: AtomicU32::new(EVERY_CALL) }
+    }
+
+    /// The golden ratio spreads the picks evenly, in step with no pattern of requests.
+    #[inline]
+    fn picks(&self, call: u64) -> bool {
+        let lot = call.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - EVERY_CALL.ilog2());
+        lot < u64::from(self.share.load(Relaxed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// With how it will have ended, if it is dropped before anyone says.
+    Running(Ending),
+    Stopped,
+    /// Its slot is counted in [`Adaptation::resting`](super::Adaptation::resting).
+    Resting,
+}
+
+/// A permit that is being timed.
+pub(in crate::limiter) struct Stopwatch {
+    pub(in crate::limiter) engine: Arc<Engine>,
+    /// Dropped by hand, or dropping any permit would be recursive, and so never inlined.
+    permit: ManuallyDrop<Option<Permit>>,
+    start: Start,
+    stage: Mutex<Stage>,
+}
+
+impl Engine {
+    /// Whether to time the call that was just admitted. One that takes the last slot always is,
+    /// since those are what the limit is judged by.
+    #[inline]
+    pub(in crate::limiter) fn wants_timing(&self) -> bool {
+        self.sampler.as_ref().is_some_and(|sampler| {
+            sampler.picks(self.slots.counts().0) || !self.slots.has_room_for(1)
+        })
+    }
+}
+
+impl Stopwatch {
+    #[inline(never)]
+    pub(in crate::limiter) fn start(permit: Permit, unless_told: Ending) -> Box<Self> {
+        let engine = permit.engine();
+        Box::new(Self {
+            start: engine.start(),
+            engine,
+            permit: ManuallyDrop::new(Some(permit)),
+            stage: Mutex::new(Stage::Running(unless_told)),
+        })
+    }
+
+    fn advance(&self, next: impl FnOnce(Stage) -> Stage) -> Stage {
+        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = next(*stage);
+        std::mem::replace(&mut stage, next)
+    }
+
+    pub(in crate::limiter) fn assume(&self, unless_told: Ending) {
+        self.advance(|stage| match stage {
+            Stage::Running(_) => Stage::Running(unless_told),
+            stage => stage,
+        });
+    }
+
+    /// Only the first ending counts.
+    #[inline(never)]
+    pub(in crate::limiter) fn stop(&self, ending: Ending) {
+        let stop = |stage| if stage == Stage::Resting { stage } else { Stage::Stopped };
+        if let Stage::Running(_) = self.advance(stop) {
+            self.engine.record(self.start, ending);
+        }
+    }
+
+    pub(in crate::limiter) fn rest(&self) {
+        if self.advance(|_| Stage::Resting) != Stage::Resting {
+            self.engine.adapt(|adaptation, _| adaptation.resting += 1);
+        }
+    }
+}
+
+impl Drop for Stopwatch {
+    #[inline(never)]
+    fn drop(&mut self) {
+        // Released last, so that a lower limit is in force before the slot is given out again.
+        let _permit = self.permit.take();
+        match *self.stage.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            Stage::Running(ending) => self.engine.record(self.start, ending),
+            Stage::Stopped => {}
+            Stage::Resting => self.engine.adapt(|adaptation, _| adaptation.resting -= 1),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The calls that ended under one limit.
+
+/// Latencies are averaged as `1/√latency`. That follows the fastest common kind of call, so a mix of
+/// endpoints adds little noise, and a stray long call adds none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Window {
+    /// Calls that end before this still show the last limit.
+    pub(super) opens: f64,
+    pub(super) calls: f64,
+    /// Those of `calls` that ran out of time or met overload.
+    pub(super) failures: f64,
+    /// Errors that are not in `calls`, since they say nothing about load.
+    pub(super) errors: f64,
+    pub(super) was_full: bool,
+    pub(super) longest_success: f64,
+    speeds: f64,
+    squared_speeds: f64,
+    seconds: f64,
+    slots: f64,
+}
+
+impl Window {
+    pub(super) fn opening(opens: f64) -> Self {
+        Self { opens, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, seconds: f64, slots: f64) {
+        self.calls += 1.0;
+        self.speeds += seconds.sqrt().recip();
+        self.squared_speeds += seconds.recip();
+        self.seconds += seconds;
+        self.slots += slots;
+    }
+
+    pub(super) fn mean_seconds(&self) -> f64 {
+        self.seconds / self.calls
+    }
+
+    pub(super) fn mean_slots(&self) -> f64 {
+        self.slots / self.calls
+    }
+
+    /// The logarithm of the typical latency.
+    pub(super) fn latency(&self) -> f64 {
+        -2.0 * (self.speeds / self.calls).ln()
+    }
+
+    /// The variance of [`Self::latency`], were it taken from one call. It needs two.
+    pub(super) fn variance(&self) -> f64 {
+        let relative = self.squared_speeds * self.calls / self.speeds.powi(2) - 1.0;
+        4.0 * relative.max(0.0) * self.calls / (self.calls - 1.0)
+    }
+
+    /// Whether more than three in ten fail, by more than chance would explain.
+    pub(super) fn is_failing(&self) -> bool {
+        let ended = self.calls + self.errors;
+        self.failures > 0.3 * ended + 0.9 * ended.sqrt()
+    }
+}

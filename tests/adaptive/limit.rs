@@ -1,0 +1,113 @@
+//! Where the limit goes, and where it does not.
+
+use std::future::pending;
+
+use tokio::time::{Instant, sleep, timeout};
+use tower_bounded::{Claim, Limit, Limiter, Outcome, Queue, Reason, WhenFull};
+
+use crate::support::{Workers, adaptive, ms, offer, usual_limit};
+
+async fn overload(limiter: &Limiter, workers: usize) -> usize {
+    let workers = Workers::new(workers);
+    let call = |_| {
+        let workers = workers.clone();
+        limiter.run(async move { workers.serve().await })
+    };
+    usual_limit(limiter, offer(4, 1500, call)).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_finds_the_capacity_under_every_policy() {
+    for when_full in
+        [WhenFull::Reject, Queue::fifo(16).into(), Queue::adaptive(512).into(), WhenFull::Wait]
+    {
+        let limit = overload(&Limiter::new("any", Limit::adaptive(), when_full), 20).await;
+        assert!((20..=24).contains(&limit), "{when_full:?}: {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_keeps_within_its_bounds() {
+    let bounded = || Limiter::new("bounded", Limit::adaptive().min(8).max(12), Queue::adaptive(64));
+    assert_eq!(overload(&bounded(), 2).await, 8);
+    assert_eq!(overload(&bounded(), 30).await, 12);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lasting_overload_never_takes_it_below_one() {
+    let limiter = adaptive();
+    limiter.set_limit(2).unwrap();
+    for _ in 0..1000 {
+        let permit = limiter.try_acquire().unwrap();
+        sleep(ms(1)).await;
+        permit.record(Outcome::Overload);
+    }
+    assert_eq!(limiter.stats().limit, 1);
+    let recovered = overload(&limiter, 20).await;
+    assert!((20..=24).contains(&recovered), "{recovered}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn fifty_calls_that_time_out_together_are_one_decrease() {
+    let limiter = adaptive();
+    limiter.set_limit(64).unwrap();
+    let mut calls: Vec<_> = (0..50).map(|_| Box::pin(limiter.run(pending::<()>()))).collect();
+    assert!(timeout(ms(500), futures::future::join_all(&mut calls)).await.is_err());
+    let mut limits = vec![limiter.stats().limit];
+    for call in calls {
+        drop(call);
+        limits.push(limiter.stats().limit);
+    }
+    limits.dedup();
+    assert_eq!(limits, [64, 16]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_at_a_cold_start_is_not_let_through() {
+    let limiter = adaptive();
+    let mut calls: Vec<_> = (0..500).map(|_| Box::pin(limiter.run(pending::<()>()))).collect();
+    assert!(timeout(ms(900), futures::future::join_all(&mut calls)).await.is_err());
+    assert_eq!((limiter.stats().in_flight, limiter.stats().queued), (4, 496));
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_never_ends_locks_nobody_out() {
+    let limiter = adaptive();
+    let _for_ever = [(); 4].map(|()| limiter.try_acquire().unwrap());
+    let start = Instant::now();
+    limiter.run(async {}).await.unwrap();
+    assert_eq!(start.elapsed(), ms(1250));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cost_above_the_limit_runs_alone_and_one_above_the_maximum_is_refused() {
+    let limiter = Limiter::new("cost", Limit::adaptive().max(20), Queue::adaptive(8));
+    let small = limiter.try_acquire().unwrap();
+    let mut big = Box::pin(limiter.acquire_with(Claim::new().cost(20)));
+    assert!(futures::poll!(&mut big).is_pending());
+    drop(small);
+    let _big = big.await.unwrap();
+    assert_eq!(limiter.stats().in_flight, 20);
+    assert_eq!(limiter.try_acquire().unwrap_err().reason(), Reason::Full);
+    let too_big = limiter.acquire_with(Claim::new().cost(21)).await;
+    assert_eq!(too_big.unwrap_err().reason(), Reason::Cost);
+}
+
+#[cfg(feature = "task")]
+#[tokio::test(start_paused = true)]
+async fn a_group_adapts_too() {
+    let (mut group, workers) =
+        (tower_bounded::Group::new("group", Limit::adaptive()), Workers::new(20));
+    let mut limits = Vec::new();
+    for _ in 0..3000 {
+        let workers = workers.clone();
+        let task = async move {
+            workers.serve().await;
+            Ok::<_, ()>(())
+        };
+        assert!(group.spawn(task).await.is_continue());
+        limits.push(group.stats().limit);
+    }
+    limits.sort_unstable();
+    assert!((20..=24).contains(&limits[1500]), "{}", limits[1500]);
+}

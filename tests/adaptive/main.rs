@@ -1,0 +1,11 @@
+//! The adaptive limit and the adaptive queue, in paused time.
+
+#[cfg(feature = "axum")]
+mod http;
+mod limit;
+mod model;
+mod outcomes;
+mod queue;
+mod settings;
+mod support;
+mod targets;

@@ -1,0 +1,91 @@
+//! What `docs/overload.md` claims, on one draw of each kind.
+
+use std::time::Duration;
+
+use tower::Layer;
+use tower_bounded::{CeilingLayer, Limiter};
+
+use crate::{
+    model::{Crowding, Dependency, Kind, Scenario, Tally, run},
+    support::{adaptive, ms, usual_limit},
+};
+
+async fn through(limiter: &Limiter, scenario: Scenario) -> Tally {
+    run(scenario, CeilingLayer::new(limiter).layer(Dependency::start(scenario))).await
+}
+
+fn small(kind: Kind) -> Scenario {
+    let scenario = Scenario::draw(kind, Crowding::ALL[kind as usize % 3], 1);
+    match kind {
+        Kind::Wide => Scenario { workers: 150, load: 1.5, length: 400.0, ..scenario },
+        _ => Scenario { workers: scenario.workers.min(16), length: 1200.0, ..scenario },
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn goodput_is_96_percent_on_average_and_92_at_worst() {
+    let mut sum = 0.0;
+    for kind in Kind::ALL {
+        let goodput = through(&adaptive(), small(kind)).await.goodput;
+        assert!(goodput >= 0.92, "{kind:?}: {goodput}");
+        sum += goodput;
+    }
+    assert!(sum / 8.0 >= 0.96, "{}", sum / 8.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_three_times_capacity_p99_is_within_four_service_times_at_any_speed() {
+    for service_time in [ms(100), ms(2000)] {
+        let scenario = Scenario { service_time, length: 600.0, ..small(Kind::Steady) };
+        let tally = through(&adaptive(), scenario).await;
+        assert!(tally.p99() <= 4.0, "{service_time:?}: {}", tally.p99());
+        assert!(tally.goodput >= 0.92, "{service_time:?}: {}", tally.goodput);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_most_one_in_a_thousand_is_refused_when_calm_from_a_cold_start() {
+    for (workers, millis) in [(2, 2000), (3, 1), (40, 1), (200, 2000), (500, 50)] {
+        let (service_time, length) = (ms(millis), 10_000.0 / workers as f64);
+        let scenario = Scenario { workers, service_time, length, ..small(Kind::Calm) };
+        let tally = through(&adaptive(), scenario).await;
+        assert!(tally.refused_share() <= 0.001, "{workers} workers, {millis} ms");
+    }
+}
+
+/// The usual limit of each quarter of an hour, after as long to settle.
+async fn quarters(limiter: &Limiter, scenario: Scenario) -> [usize; 4] {
+    let quarter = Duration::from_secs(900);
+    let scenario = Scenario { service_time: ms(2000), length: 2250.0, ..scenario };
+    let watch = async {
+        let mut limits = [0; 5];
+        for limit in &mut limits {
+            *limit = usual_limit(limiter, tokio::time::sleep(quarter)).await;
+        }
+        [1, 2, 3, 4].map(|at| limits[at])
+    };
+    tokio::join!(through(limiter, scenario), watch).1
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_hour_of_overload_does_not_move_the_limit() {
+    // With no penalty for crowding, nothing but latency speaks against a limit that creeps up.
+    for (load, crowding) in [(1.1, Crowding::Shares(0.0)), (2.0, Crowding::Queues(0.0))] {
+        let scenario = Scenario { workers: 10, load, crowding, ..small(Kind::Steady) };
+        let limits = quarters(&adaptive(), scenario).await;
+        assert!(limits.iter().all(|limit| (10..=11).contains(limit)), "{load}x: {limits:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_hour_of_idling_does_not_move_the_limit() {
+    let (limiter, busy) =
+        (adaptive(), Scenario { workers: 32, length: 100.0, ..small(Kind::Steady) });
+    through(&limiter, Scenario { service_time: ms(2000), ..busy }).await;
+    let limits = quarters(&limiter, Scenario { load: 0.05, ..busy }).await;
+    let learnt = limits[0];
+    assert!((26..=42).contains(&learnt), "{learnt}");
+    assert_eq!(limits, [learnt; 4]);
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+    assert_eq!(limiter.stats().limit, learnt);
+}
