@@ -1,6 +1,7 @@
 //! loom models of the real engine: each pair of things that can race, in each interleaving.
 
 use std::{
+    future::poll_fn,
     pin::{Pin, pin},
     sync::{
         Arc,
@@ -10,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-use super::{Acquire, Claim, Limiter, Permit, Queue, drain::Drain};
-use crate::Rejection;
+use super::{Arrival, Claim, Limiter, Permit, Queue, drain::Drain};
+use crate::{Reason, Rejection};
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
@@ -24,17 +25,40 @@ impl Wake for Woken {
     }
 }
 
+type Answer = Result<Permit, Rejection>;
+
 /// One arrival, polled by hand.
 struct Caller {
-    acquire: Acquire,
+    acquire: Pin<Box<dyn Future<Output = Answer> + Send>>,
+    claim: Claim,
+    /// Its place among those who waited before the race.
+    place: Option<usize>,
     woken: Arc<Woken>,
-    answer: Option<Result<Permit, Rejection>>,
+    answer: Option<Answer>,
 }
 
 impl Caller {
+    fn new(claim: Claim, acquire: impl Future<Output = Answer> + Send + 'static) -> Self {
+        let acquire = Box::pin(acquire);
+        Self { acquire, claim, place: None, woken: Arc::default(), answer: None }.polled()
+    }
+
     fn arrive(limiter: &Limiter, claim: Claim) -> Self {
-        let acquire = Acquire::new(limiter.engine.clone(), claim);
-        Self { acquire, woken: Arc::default(), answer: None }.polled()
+        Self::new(claim, limiter.acquire_with(claim))
+    }
+
+    fn exchange(limiter: &Limiter, reserved: Permit, claim: Claim) -> Self {
+        let arrival = limiter.engine.exchange(Arrival::Admitted(reserved), &claim);
+        Self::new(Claim { is_exchange: true, ..claim }, async {
+            match arrival {
+                Arrival::Waiting(mut waiter) => poll_fn(|cx| waiter.poll_slot(cx)).await,
+                settled => settled.without_waiting(),
+            }
+        })
+    }
+
+    fn is_admitted(&self) -> bool {
+        matches!(self.answer, Some(Ok(_)))
     }
 
     /// With a new waker each time, so that waking a stale one does not count.
@@ -43,7 +67,7 @@ impl Caller {
             self.woken = Arc::default();
             let waker = Waker::from(self.woken.clone());
             if let Poll::Ready(answer) =
-                Pin::new(&mut self.acquire).poll(&mut Context::from_waker(&waker))
+                self.acquire.as_mut().poll(&mut Context::from_waker(&waker))
             {
                 self.answer = Some(answer);
             }
@@ -63,6 +87,8 @@ impl Caller {
 enum Act {
     Release,
     Arrive(Claim),
+    /// Trades a held slot for this claim.
+    Exchange(Claim),
     TryAcquire,
     /// These two act on the first waiter.
     Cancel,
@@ -86,6 +112,9 @@ impl Act {
         match self {
             Self::Release | Self::Cancel => return Left::default(),
             Self::Arrive(claim) => own.caller = Some(Caller::arrive(limiter, claim)),
+            Self::Exchange(claim) => {
+                own.caller = own.permit.take().map(|held| Caller::exchange(limiter, held, claim));
+            }
             Self::TryAcquire => own.permit = limiter.try_acquire().ok(),
             Self::Repoll => own.caller = own.caller.map(Caller::polled),
             Self::Expire => limiter.engine.step(|_, step| step.now += MAX_WAIT),
@@ -112,14 +141,19 @@ fn race(queue: Queue, limit: usize, held: usize, waiting: usize, acts: &[Act]) {
     model.check(move || {
         let limiter = Limiter::new(&*name, limit, queue.max_wait(MAX_WAIT));
         let mut permits: Vec<_> = (0..held).map(|_| limiter.try_acquire().unwrap()).collect();
-        let mut callers: Vec<_> =
-            (0..waiting).map(|_| Caller::arrive(&limiter, Claim::new())).collect();
+        let mut callers: Vec<_> = (0..waiting)
+            .map(|at| Caller { place: Some(at), ..Caller::arrive(&limiter, Claim::new()) })
+            .collect();
         let mut threads = Vec::new();
         for &act in &acts {
             let takes_a_waiter = matches!(act, Act::Cancel | Act::Repoll) && !callers.is_empty();
             let own = Left {
                 caller: takes_a_waiter.then(|| callers.remove(0)),
-                permit: if act == Act::Release { permits.pop() } else { None },
+                permit: if matches!(act, Act::Release | Act::Exchange(_)) {
+                    permits.pop()
+                } else {
+                    None
+                },
                 saw_idle: false,
             };
             let limiter = limiter.clone();
@@ -135,25 +169,34 @@ fn race(queue: Queue, limit: usize, held: usize, waiting: usize, acts: &[Act]) {
 
         let stats = limiter.stats();
         let context = format!("{acts:?} left {stats:?}");
-        let admitted = callers.iter().filter(|caller| matches!(caller.answer, Some(Ok(_))));
-        let holders = permits.len() + admitted.count();
-        let queued = callers.iter().filter(|caller| caller.answer.is_none()).count();
+        let admitted = || callers.iter().filter(|caller| caller.is_admitted());
+        let waiters = || callers.iter().filter(|caller| caller.answer.is_none());
+        let holders = permits.len() + admitted().map(|caller| caller.claim.cost).sum::<usize>();
+        let queued = waiters().filter(|caller| !caller.claim.is_exchange).count();
+        let dearest = waiters().map(|caller| caller.claim.cost).max();
+        let aborts = callers.iter().filter(|caller| caller.claim.is_exchange);
+        let aborts: Vec<_> =
+            aborts.filter_map(|caller| caller.answer.as_ref()?.as_ref().err()).collect();
         let newcomers = acts.iter().filter(|act| matches!(act, Act::Arrive(_) | Act::TryAcquire));
         let arrivals = held + waiting + newcomers.count();
-        let dearest = acts.iter().fold(1, |dearest, act| match act {
-            Act::Arrive(claim) => claim.cost.max(dearest),
-            _ => dearest,
-        });
         let highest = acts.iter().fold(limit, |highest, act| match act {
             Act::Resize(limit) => highest.max(*limit),
             _ => highest,
         });
-        assert!(holders <= stats.in_flight && stats.in_flight <= highest, "ceiling: {context}");
-        assert!(dearest > 1 || stats.in_flight == holders, "a slot is lost: {context}");
-        assert!(queued == 0 || stats.in_flight + dearest > stats.limit, "idle slot: {context}");
+        assert!(holders <= highest, "ceiling: {context}");
+        assert_eq!(stats.in_flight, holders, "a slot is lost: {context}");
+        assert!(dearest.is_none_or(|cost| holders + cost > stats.limit), "idle slot: {context}");
         assert_eq!((stats.queued, stats.uncollected), (queued, 0), "{context}");
         assert_eq!(stats.admitted + stats.dropped + queued as u64, arrivals as u64, "{context}");
-        assert!(!acts.contains(&Act::Close) || queued == 0, "waits after closing: {context}");
+        assert!(!acts.contains(&Act::Close) || dearest.is_none(), "waits after closing: {context}");
+        assert_eq!(stats.aborted, aborts.len() as u64, "{context}");
+        let was_shut_out = aborts.iter().any(|abort| abort.reason() == Reason::Closed);
+        assert!(!was_shut_out || acts.contains(&Act::Close), "a drain took a turn: {context}");
+        for served in admitted().filter_map(|caller| caller.place) {
+            let mut passed = waiters().filter_map(|caller| caller.place);
+            let is_lifo = queue == Queue::lifo(queue.capacity);
+            assert!(passed.all(|passed| (served > passed) == is_lifo), "out of turn: {context}");
+        }
         assert!(!saw_idle || holders == 0, "admitted after a drain ended: {context}");
 
         drop((callers, permits));
@@ -224,4 +267,19 @@ fn costs_keys_priorities_and_deadlines_race_the_lock_free_path() {
             race(Queue::fifo(1), 2, 2, 1, &[Arrive(claim), rival]);
         }
     }
+}
+
+#[test]
+fn an_exchange_loses_no_slot_and_no_wake_up() {
+    use Act::*;
+    let (waits, trade) = (Queue::fifo(usize::MAX), Exchange(Claim::new().key(1).cost(2)));
+    // With the second slot free, and with it held.
+    for rival in [ARRIVE, TryAcquire, Resize(1), Drain] {
+        race(waits, 2, 1, 0, &[trade, rival]);
+    }
+    for rival in [Release, Resize(3), Close, trade] {
+        race(waits, 2, 2, 0, &[trade, rival]);
+    }
+    race(waits, 2, 2, 1, &[trade, Release]);
+    race(waits, 1, 1, 0, &[Exchange(Claim::new().key(1)), TryAcquire]);
 }

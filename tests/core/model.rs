@@ -10,10 +10,13 @@ use proptest::{
     sample::Index,
     test_runner::{Config, RngSeed},
 };
-use tokio::{runtime::Builder, time::sleep};
+use tokio::{
+    runtime::Builder,
+    time::{Instant, sleep},
+};
 use tokio_test::task::{self, Spawn};
-use tower::{BoxError, ServiceExt};
-use tower_bounded::{Limiter, Queue, Reason, WhenFull};
+use tower::{BoxError, Layer, ServiceExt};
+use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue, Reason, WhenFull};
 
 use crate::{
     probe::Probe,
@@ -33,7 +36,7 @@ enum Door {
 /// An `Index` picks among the callers that are still there.
 #[derive(Clone, Debug)]
 enum Op {
-    Arrive(Door),
+    Arrive(Door, Request),
     Poll(Index),
     Finish(Index),
     Cancel(Index),
@@ -46,7 +49,7 @@ enum Op {
 fn policies() -> impl Strategy<Value = (WhenFull, Rules)> {
     let plain = |capacity| Rules { capacity, newest_first: false, evicts: false, max_wait: None };
     let queues =
-        (0..5_usize, 0..3, option::of(0..12_u64)).prop_map(|(capacity, kind, max_wait)| {
+        (0..7_usize, 0..3, option::of(0..12_u64)).prop_map(|(capacity, kind, max_wait)| {
             let (queue, newest_first, evicts) = match kind {
                 0 => (Queue::fifo(capacity), false, false),
                 1 => (Queue::fifo(capacity).drop_oldest(), false, true),
@@ -62,10 +65,29 @@ fn policies() -> impl Strategy<Value = (WhenFull, Rules)> {
     ]
 }
 
-fn ops() -> impl Strategy<Value = Op> {
+/// Each run uses some of the four parts of a claim, so that each is also tried alone.
+fn requests([priority, key, cost, deadline]: [bool; 4]) -> impl Strategy<Value = Request> {
+    let costs = prop::sample::select(&[1, 1, 1, 1, 2, 2, 3, 5]);
+    let parts = (-1..2_i8, option::weighted(0.8, 0..3_u8), costs, option::weighted(0.3, 0..12_u64));
+    parts.prop_map(move |parts| Request {
+        can_wait: true,
+        priority: if priority { parts.0 } else { 0 },
+        key: parts.1.filter(|_| key),
+        cost: if cost { parts.2 } else { 1 },
+        budget: parts.3.filter(|_| deadline),
+    })
+}
+
+fn claim_of(request: Request) -> Claim {
+    let claim = Claim::new().priority(request.priority).cost(request.cost);
+    let claim = request.key.map_or(claim, |key| claim.key(key));
+    request.budget.map_or(claim, |budget| claim.deadline(Instant::now() + ms(budget)))
+}
+
+fn ops(parts: [bool; 4]) -> impl Strategy<Value = Op> {
     let doors = prop::sample::select(&[Door::TryAcquire, Door::Acquire, Door::Run, Door::Layer]);
     prop_oneof![
-        90 => doors.prop_map(Op::Arrive),
+        90 => (doors, requests(parts)).prop_map(|(door, request)| Op::Arrive(door, request)),
         30 => any::<Index>().prop_map(Op::Poll),
         40 => any::<Index>().prop_map(Op::Finish),
         25 => any::<Index>().prop_map(Op::Cancel),
@@ -81,18 +103,22 @@ struct World {
     probe: Probe,
     callers: BTreeMap<usize, Spawn<LocalBoxFuture<'static, Result<usize, BoxError>>>>,
     reference: Reference,
+    /// The layer reserves a slot before it knows the claim, so only a plain one can be compared.
+    layer_reserves: bool,
+    arrivals: usize,
 }
 
 impl World {
     async fn apply(&mut self, op: Op) {
         match op {
-            Op::Arrive(door) => self.arrive(door),
+            Op::Arrive(door, request) => self.arrive(door, request),
             Op::Poll(index) => self.pick(index).into_iter().for_each(|id| self.poll(id)),
             Op::Finish(index) => self.pick(index).into_iter().for_each(|id| self.finish(id)),
             Op::Cancel(index) => self.pick(index).into_iter().for_each(|id| self.cancel(id)),
             Op::Advance(time) => {
-                sleep(ms(time)).await;
-                self.reference.advance(time);
+                for _ in 0..time {
+                    self.tick().await;
+                }
             }
             Op::SetLimit(limit) => {
                 self.limiter.set_limit(limit).unwrap();
@@ -113,32 +139,57 @@ impl World {
         self.callers.keys().copied().nth(index.index(self.callers.len().max(1)))
     }
 
-    fn arrive(&mut self, door: Door) {
-        let id = self.reference.arrive(Request { can_wait: !matches!(door, Door::TryAcquire) });
+    /// A deadline is its waiter's own timer, which acts when the waiter is polled.
+    async fn tick(&mut self) {
+        sleep(ms(1)).await;
+        self.reference.tick();
+        for id in self.reference.just_late() {
+            if let Some(caller) = self.callers.get(&id) {
+                assert!(caller.is_woken(), "caller {id} slept through its deadline");
+                self.poll(id);
+            }
+        }
+    }
+
+    fn arrive(&mut self, door: Door, mut request: Request) {
+        request.can_wait = !matches!(door, Door::TryAcquire);
+        // From eight samples on, the engine would judge how long work takes.
+        request.budget = request.budget.filter(|_| self.reference.possible_samples() < 7);
+        let (id, claim) = (self.arrivals, claim_of(request));
+        self.arrivals += 1;
+        let can_use_layer = !self.layer_reserves || claim == Claim::new();
         let (limiter, probe) = (self.limiter.clone(), self.probe.clone());
         let caller = async move {
             let _permit = match door {
-                Door::TryAcquire => limiter.try_acquire()?,
-                Door::Acquire => limiter.acquire().await?,
-                Door::Run => return Ok(limiter.run(probe.oneshot(id)).await??),
-                Door::Layer => return ceiling(&limiter, &probe).oneshot(id).await,
+                Door::TryAcquire => limiter.try_acquire_with(claim)?,
+                Door::Layer if can_use_layer => {
+                    let layer = CeilingLayer::new(&limiter).claim(move |_: &usize| claim);
+                    return layer.layer(probe).oneshot(id).await;
+                }
+                Door::Acquire | Door::Layer => limiter.acquire_with(claim).await?,
+                Door::Run => return Ok(limiter.run_with(claim, probe.oneshot(id)).await??),
             };
             Ok(probe.oneshot(id).await?)
         };
         self.callers.insert(id, task::spawn(Box::pin(caller)));
-        self.poll(id);
+        let seen = self.observe(id);
+        self.reference.arrive(request, seen == Fate::Dropped(Reason::Deadline));
+        assert_eq!(seen, self.reference.fate(id), "newcomer {id}");
     }
 
-    fn poll(&mut self, id: usize) {
-        let seen = match self.callers.get_mut(&id).unwrap().poll() {
+    fn observe(&mut self, id: usize) -> Fate {
+        match self.callers.get_mut(&id).unwrap().poll() {
             Poll::Pending if self.probe.running().contains(&id) => Fate::Holding,
             Poll::Pending => Fate::Queued,
             Poll::Ready(result) => {
                 self.callers.remove(&id);
                 if result.is_ok() { Fate::Released } else { Fate::Dropped(refusal(result)) }
             }
-        };
-        assert_eq!(seen, self.reference.fate(id), "caller {id}");
+        }
+    }
+
+    fn poll(&mut self, id: usize) {
+        assert_eq!(self.observe(id), self.reference.fate(id), "caller {id}");
     }
 
     fn finish(&mut self, id: usize) {
@@ -166,8 +217,10 @@ impl World {
         assert_eq!(stats.in_flight, reference.slots_of(holding));
         assert_eq!(stats.queued as u64, count(Fate::Queued));
         assert_eq!(stats.admitted, count(Fate::Holding) + count(Fate::Released));
-        let reasons =
-            [Reason::Full, Reason::Evicted, Reason::Timeout, Reason::Closed, Reason::Cancelled];
+        let reasons = {
+            use Reason::*;
+            [Full, Evicted, Timeout, Deadline, Closed, Cancelled, KeyLimit, Cost]
+        };
         let dropped = reasons.map(|reason| count(Fate::Dropped(reason)));
         assert_eq!(reasons.map(|reason| stats.dropped_for(reason)), dropped);
         assert_eq!(stats.dropped, dropped.iter().sum::<u64>());
@@ -179,12 +232,20 @@ impl World {
     }
 }
 
-async fn compare(limit: usize, (policy, rules): (WhenFull, Rules), ops: Vec<Op>) {
+async fn compare(
+    limit: usize,
+    per_key: Option<usize>,
+    (policy, rules): (WhenFull, Rules),
+    ops: Vec<Op>,
+) {
+    let slots = per_key.into_iter().fold(Limit::fixed(limit), Limit::per_key);
     let mut world = World {
-        limiter: Limiter::new("model", limit, policy),
+        limiter: Limiter::new("model", slots, policy),
         probe: Probe::holding(),
         callers: BTreeMap::new(),
-        reference: Reference::new(limit, rules),
+        reference: Reference::new(limit, per_key, rules),
+        layer_reserves: policy == WhenFull::Wait,
+        arrivals: 0,
     };
     for op in ops {
         world.apply(op).await;
@@ -199,7 +260,7 @@ async fn compare(limit: usize, (policy, rules): (WhenFull, Rules), ops: Vec<Op>)
 
 proptest! {
     #![proptest_config(Config {
-        cases: 400,
+        cases: 1000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
@@ -207,11 +268,12 @@ proptest! {
 
     #[test]
     fn the_limiter_agrees_with_the_reference(
-        limit in 1..4_usize,
+        limit in 1..5_usize,
+        per_key in option::weighted(0.3, 1..5_usize),
         policy in policies(),
-        ops in vec(ops(), 0..100),
+        ops in any::<[bool; 4]>().prop_flat_map(|parts| vec(ops(parts), 0..100)),
     ) {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.unwrap().block_on(compare(limit, policy, ops));
+        runtime.unwrap().block_on(compare(limit, per_key, policy, ops));
     }
 }

@@ -1,0 +1,86 @@
+//! Claims leave the counts right, and leave nothing else behind.
+
+use allocation_counter::measure;
+use tokio::time::sleep;
+use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason, Stats, WhenFull};
+
+use crate::{exporters::Exporters, fronts::*, plain::*};
+
+#[track_caller]
+fn assert_exported(exporters: &Exporters, name: &str, stats: Stats) {
+    let scrape = exporters.scrape(name);
+    scrape.assert_has(&[
+        ("in_flight", stats.in_flight as u32),
+        ("queue_depth", stats.queued as u32),
+        ("admitted_total", stats.admitted as u32),
+        ("aborted_total", stats.aborted as u32),
+    ]);
+    for reason in [Reason::Evicted, Reason::Deadline, Reason::KeyLimit, Reason::Cost] {
+        let series = format!("dropped_total/{}", reason.as_str());
+        scrape.assert_has(&[(&series, stats.dropped_for(reason) as u32)]);
+    }
+    assert_eq!(scrape.dropped(), stats.dropped as f64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_arrival_is_counted_once_and_exported() {
+    let exporters = Exporters::new();
+    let _installed = exporters.install();
+    let queues = every_front().map(|front| (front, Queue::lifo(6).into()));
+    let waits = CEILINGS.map(|front| (front, WhenFull::Wait));
+    for (run, (front, policy)) in queues.chain(waits).enumerate() {
+        let (name, mut random) = (format!("counted{run}"), fastrand::Rng::with_seed(7));
+        let rig = front.named(&name, Limit::fixed(4).per_key(4), policy);
+        let mut tasks = Vec::new();
+        for _ in 0..300 {
+            let claim = if random.bool() { within(random.u64(..40)) } else { PLAIN };
+            let claim = claim.key(random.u8(..4)).priority(random.i8(0..3));
+            tasks.push(rig.start(claim.cost([1, 1, 1, 2, 3, 5][random.usize(..6)]), 10).await);
+            if random.u8(..10) == 0 {
+                tasks[random.usize(tasks.len().saturating_sub(5)..tasks.len())].abort();
+            }
+            sleep(ms(random.u64(1..4))).await;
+            let stats = rig.queue.as_ref().map_or_else(|| rig.limiter.stats(), QueueLayer::stats);
+            let counted = stats.admitted + stats.dropped + stats.queued as u64;
+            assert_eq!(counted, tasks.len() as u64, "{front:?} {policy:?}");
+            assert!(rig.limiter.stats().in_flight <= 4);
+            if tasks.len() % 60 == 0 {
+                assert_exported(&exporters, &name, rig.limiter.stats());
+            }
+        }
+        ends(futures::future::join_all(tasks)).await;
+        assert_eq!(rig.outcomes([]).await, []);
+        assert_exported(&exporters, &name, rig.limiter.stats());
+        if let Some(queue) = &rig.queue {
+            assert_exported(&exporters, &format!("{name}.queue"), queue.stats());
+        }
+    }
+}
+
+/// Has `count` keys hold a slot, wait, be refused and be cancelled.
+fn churn(limiter: &Limiter, count: u32) {
+    let claims = || (0..count).map(|key| PLAIN.key(key).priority(key as i8));
+    let held: Vec<_> = claims().filter_map(|claim| limiter.try_acquire_with(claim).ok()).collect();
+    let mut waiters: Vec<_> = claims().map(|claim| waiting(limiter.acquire_with(claim))).collect();
+    waiters.truncate(waiters.len() / 2);
+    drop((held, waiters));
+}
+
+#[test]
+fn idle_keys_hold_no_memory() {
+    let limiter = Limiter::new("idle keys", Limit::fixed(2000).per_key(2), WhenFull::Wait);
+    churn(&limiter, 2000);
+    assert_eq!(measure(|| churn(&limiter, 20_000)).bytes_current, 0);
+}
+
+#[test]
+fn a_key_is_never_a_label() {
+    let exporters = Exporters::new();
+    let _installed = exporters.install();
+    let limiter = Limiter::new("labels", 4, WhenFull::Wait);
+    let lines = |keys| {
+        churn(&limiter, keys);
+        exporters.new.handle().render().lines().count()
+    };
+    assert_eq!(lines(10), lines(10_000));
+}

@@ -1,0 +1,32 @@
+//! Priorities, keys, costs and deadlines: rule by rule through every front, and under load.
+
+mod costs;
+mod counters;
+mod deadlines;
+mod exchange;
+mod forecasts;
+mod fronts;
+mod load;
+mod order;
+mod overload;
+mod statuses;
+
+// The other suites' tools, of which this one uses a part.
+#[allow(dead_code)]
+#[path = "../http/echo.rs"]
+mod echo;
+#[allow(dead_code)]
+#[path = "../metrics/exporters.rs"]
+mod exporters;
+#[allow(dead_code)]
+#[path = "../core/support.rs"]
+mod plain;
+#[allow(dead_code)]
+#[path = "../core/probe.rs"]
+mod probe;
+#[allow(dead_code)]
+#[path = "../http/support.rs"]
+mod support;
+#[allow(dead_code)]
+#[path = "../http/wire.rs"]
+mod wire;
