@@ -16,6 +16,7 @@ pages! {
     from_tower: "../docs/from-tower.md",
     overload: "../docs/overload.md",
     metrics: "../docs/metrics.md",
+    claims: "../docs/claims.md",
     stacking: "../docs/stacking.md",
     http: "../docs/http.md",
 }

@@ -8,6 +8,7 @@
 mod adaptive;
 mod calls;
 mod channel;
+mod claims;
 mod fan_out;
 mod harness;
 mod server;
@@ -20,6 +21,7 @@ fn main() {
     calls::without_a_recorder(&mut table);
     fan_out::without_a_recorder(&mut table);
     channel::without_a_recorder(&mut table);
+    claims::without_a_recorder(&mut table);
     tasks::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);

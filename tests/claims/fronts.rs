@@ -10,8 +10,7 @@ use tokio::{
 };
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 use tower_bounded::{
-    CeilingLayer, Claim, Limit, Limiter, Queue, QueueLayer, Reason, Rejection, WhenFull,
-    http::HttpLayer,
+    CeilingLayer, Claim, Limit, Limiter, QueueLayer, Reason, Rejection, WhenFull, http::HttpLayer,
 };
 
 use crate::plain::{ends, ms, refusal};
