@@ -274,10 +274,8 @@ fn an_exchange_loses_no_slot_and_no_wake_up() {
     use Act::*;
     let (waits, trade) = (Queue::fifo(usize::MAX), Exchange(Claim::new().key(1).cost(2)));
     // With the second slot free, and with it held.
-    for rival in [ARRIVE, TryAcquire, Resize(1), Drain] {
+    for rival in [ARRIVE, TryAcquire, Release, Resize(1), Resize(3), Close, Drain, trade] {
         race(waits, 2, 1, 0, &[trade, rival]);
-    }
-    for rival in [Release, Resize(3), Close, trade] {
         race(waits, 2, 2, 0, &[trade, rival]);
     }
     race(waits, 2, 2, 1, &[trade, Release]);

@@ -289,12 +289,15 @@ impl State {
     #[inline]
     pub(super) fn next_expiry(&self) -> Option<(Id, Instant)> {
         let oldest = self.waiters.oldest()?;
-        let since = self.waiters[oldest].since;
-        let expiry = match &self.backlog {
-            Some(backlog) => backlog.expiry(since, self.queue.max_wait),
-            None => since.checked_add(self.queue.max_wait?),
+        let (max_wait, since) = (self.queue.max_wait, |id| self.waiters[id].since);
+        let Some(backlog) = &self.backlog else {
+            return Some((oldest, since(oldest).checked_add(max_wait?)?));
         };
-        Some((oldest, expiry?))
+        // One that slots are saved for is never stale: saving up takes that long.
+        let is_saved = |id| self.saving_for == Some(id);
+        let next = self.waiters.next_oldest(oldest).filter(|_| is_saved(oldest));
+        let expiry = |id| Some((id, backlog.expiry(since(id), max_wait, !is_saved(id))?));
+        [oldest].into_iter().chain(next).filter_map(expiry).min_by_key(|&(_, at)| at)
     }
 
     /// The end of a row that is served.

@@ -98,6 +98,10 @@ impl WaitList {
         self.by_age.end(End::Oldest)
     }
 
+    pub(super) fn next_oldest(&self, id: Id) -> Option<Id> {
+        self[id].by_age.newer
+    }
+
     #[inline]
     pub(super) fn push(&mut self, claim: Claim, lane: Lane, since: Instant) -> Id {
         let (standing, links) = (Standing::Unpolled, Links::default());

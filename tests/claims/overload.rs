@@ -10,6 +10,7 @@ fn queues() -> impl Iterator<Item = (&'static str, Queue)> {
         ("fifo(1024)", Queue::fifo(1024)),
         ("lifo(16)", Queue::lifo(16)),
         ("lifo(1024)", Queue::lifo(1024)),
+        ("adaptive(512)", Queue::adaptive(512)),
     ]
     .into_iter()
 }
@@ -72,6 +73,7 @@ async fn a_request_for_every_slot_fares_as_well_as_the_small_ones() {
         ("fifo", Queue::fifo(16)),
         ("drop_oldest", Queue::fifo(16).drop_oldest()),
         ("lifo", Queue::lifo(16)),
+        ("adaptive", Queue::adaptive(512)),
     ] {
         let classes = [patient(0.1, PLAIN.cost(8)), patient(16.0, PLAIN)];
         let tallies = simulate(Front::Limiter.rig(8, queue), &classes).await;
@@ -89,5 +91,21 @@ async fn a_tenant_with_big_requests_is_served_among_busy_ones() {
         classes.extend((0..3).map(|key| tenant(6.0, PLAIN.key(key))));
         let big = simulate(Front::Limiter.rig(8, queue), &classes).await[0];
         assert_eq!(big.in_time, big.sent, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nine_tenants_at_their_whole_share_lose_only_their_peaks() {
+    let tenant = |key: u8, slots| Class { claim: PLAIN.key(key), ..class(slots, 0..15) };
+    let classes: Vec<_> =
+        (0..10).map(|key| tenant(key, if key < 9 { 4.0 } else { 40.0 })).collect();
+    for (name, queue) in queues() {
+        let goodput = async |classes| {
+            let tallies = simulate(Front::Limiter.rig(40, queue), classes).await;
+            tallies[..9].iter().map(|tally| tally.in_time).sum::<usize>() as f64
+        };
+        let kept = goodput(&classes).await / goodput(&classes[..9]).await;
+        println!("nine tenants at their whole share, {name}: {kept:.3} kept");
+        assert!(kept >= 0.93, "{name}: {kept}");
     }
 }

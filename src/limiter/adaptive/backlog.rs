@@ -98,12 +98,13 @@ impl Backlog {
         &self,
         since: Instant,
         max_wait: Option<Duration>,
+        can_go_stale: bool,
     ) -> Option<Instant> {
         let span = |(service_times, least): (f64, Duration)| {
             let seconds = service_times * self.service_seconds.unwrap_or(0.0);
             Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(least)
         };
-        let stale = self.standing_since.and_then(|standing| {
+        let stale = self.standing_since.filter(|_| can_go_stale).and_then(|standing| {
             Some(since.checked_add(span(STALE))?.max(standing.checked_add(span(GRACE))?))
         });
         let latest = since.checked_add(max_wait.unwrap_or_else(|| span(BACKSTOP)));
