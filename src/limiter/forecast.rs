@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::{claim::Claim, lane::Lane, list::Id, policy::End, state::State};
+
 /// Fewer samples than this decide nothing.
 const ENOUGH: usize = 8;
 /// After a pause this long, on top of the time being estimated, the estimate is forgotten.
@@ -174,5 +176,30 @@ impl Pace {
         let current = mark.map(|mark| (self.busy + (now - mark)) / self.departures as u32);
         let each = current.into_iter().chain(self.last_window).min().unwrap_or_default();
         each.saturating_mul(ahead.try_into().unwrap_or(u32::MAX))
+    }
+}
+
+impl State {
+    /// Whether those ahead of a newcomer would use up its time.
+    pub(super) fn cannot_get_through(
+        &self,
+        now: Instant,
+        deadline: Instant,
+        claim: &Claim,
+        lane: Lane,
+    ) -> bool {
+        let ahead =
+            if self.next_end() == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
+        let wait = self.pace.time_for(now, ahead);
+        ahead > 0 && wait.saturating_add(self.holds.least(now, deadline - now)) > deadline - now
+    }
+
+    /// Whether a waiter has too little time left to be worth a slot.
+    #[inline]
+    pub(super) fn is_too_late(&self, now: Instant, id: Id) -> bool {
+        let entry = &self.waiters[id];
+        entry.claim.deadline.is_some_and(|at| {
+            at <= now || at - now < self.holds.needed(now, at - entry.since, self.waiters.len() - 1)
+        })
     }
 }

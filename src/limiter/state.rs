@@ -99,7 +99,7 @@ pub(super) struct State {
     /// Nobody expires before this, which spares most steps from working it out.
     no_expiry_before: Option<Instant>,
     pub(super) holds: Holds,
-    pace: Pace,
+    pub(super) pace: Pace,
     pub(super) adaptation: Option<Box<Adaptation>>,
     /// Set if the queue is adaptive.
     pub(super) backlog: Option<Box<Backlog>>,
@@ -212,28 +212,6 @@ impl State {
         (claimed + claim.cost as u128 > key_limit as u128).then_some(Reason::KeyLimit)
     }
 
-    fn cannot_get_through(
-        &self,
-        now: Instant,
-        deadline: Instant,
-        claim: &Claim,
-        lane: Lane,
-    ) -> bool {
-        let ahead =
-            if self.next_end() == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
-        let wait = self.pace.time_for(now, ahead);
-        ahead > 0 && wait.saturating_add(self.holds.least(now, deadline - now)) > deadline - now
-    }
-
-    /// Whether a waiter has too little time left to be worth a slot.
-    #[inline]
-    pub(super) fn is_too_late(&self, now: Instant, id: Id) -> bool {
-        let entry = &self.waiters[id];
-        entry.claim.deadline.is_some_and(|at| {
-            at <= now || at - now < self.holds.needed(now, at - entry.since, self.waiters.len() - 1)
-        })
-    }
-
     /// Drops those who have waited too long, and gives free slots to the rest. Returns who is
     /// left at the front.
     #[inline(always)]
@@ -302,7 +280,7 @@ impl State {
 
     /// The end of a row that is served.
     #[inline]
-    fn next_end(&self) -> End {
+    pub(super) fn next_end(&self) -> End {
         let is_standing = || self.backlog.as_ref().is_some_and(|backlog| backlog.is_standing());
         match self.queue.order {
             Order::Lifo => End::Newest,
