@@ -34,6 +34,9 @@
 //! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
 //! | `task` | yes | [`Group`], [`Pool`] and [`channel()`] |
 //! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
+//! | `tracing` | no | events when dropping starts or stops and when a limit moves; spans follow jobs |
+//! | `serde` | no | `Serialize` for [`Dump`] and [`Stats`] |
+//! | `testing` | no | `testing`: a leak check, a stuck-test check and a probe service, for your tests |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -49,12 +52,18 @@ mod slots;
 mod sync;
 #[cfg(feature = "task")]
 pub mod task;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod wake;
 
 #[doc(inline)]
 pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
 pub use limiter::{Claim, Limit, Limiter, Outcome, Permit, Queue, Unfinished, WhenFull};
-pub use observe::Stats;
+#[doc(inline)]
+pub use observe::{
+    Stats,
+    dump::{self, Dump},
+};
 pub use rejection::{ConfigError, Reason, Rejection};
 #[cfg(feature = "task")]
 #[doc(inline)]

@@ -37,7 +37,7 @@ impl Settings {
             let FirstSeen(first) = *request.extensions_mut().get_or_insert(FirstSeen(deadline));
             claim = claim.deadline(deadline.min(first));
         }
-        (request, claim)
+        (request, claim.at(self.site))
     }
 }
 

@@ -16,7 +16,9 @@ use tokio::time::Instant;
 use super::{seizable::Seize, settings::Settings};
 use crate::{
     Permit, Reason, Rejection,
+    dump::Role,
     limiter::{Ending, Engine, Holder, Provisional, WatchKey},
+    observe::census::{Census, Scope},
 };
 
 pub(super) struct Lease {
@@ -235,6 +237,15 @@ impl Holder for Lease {
     fn stalls_at(&self) -> Option<Instant> {
         let is_in_the_way = !self.is_unqueued || self.settings.relays.has_own_waiters();
         self.lock().stalls_at.filter(|_| is_in_the_way)
+    }
+
+    fn count(&self, census: &mut Census) {
+        let state = self.lock();
+        let role = if state.phase == Phase::Upload { Role::UploadUnsent } else { Role::BodyUnread };
+        if let Some(at) = state.stalls_at {
+            let since = at.checked_sub(self.settings.stall_timeout);
+            census.add(role, self.settings.site, since, Scope::NONE);
+        }
     }
 
     fn take_back(&self, now: Instant) -> bool {

@@ -23,7 +23,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    Permit, QueueLayer, Rejection,
+    Claim, Permit, QueueLayer, Rejection,
     layer::{
         Queued,
         admission::{Admission, Failure, Started},
@@ -85,7 +85,7 @@ impl Service<()> for NextSlot {
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         match self.ceiling.upgrade().filter(|_| Drive::current() != Some(Drive::Withdraw)) {
-            Some(ceiling) => self.reservation.poll(&ceiling, cx).map(Ok),
+            Some(ceiling) => self.reservation.poll(&ceiling, &Claim::new(), cx).map(Ok),
             None => {
                 self.reservation = Reservation::None;
                 Poll::Pending

@@ -74,7 +74,7 @@ where
         let engine = allowance.unwrap_or(&settings.engine);
         let (request, claim) = match allowance {
             None => settings.claim(request, &protocol),
-            Some(_) => (request, Claim::new()),
+            Some(_) => (request, Claim::new().at(settings.site)),
         };
         let mut arrival = ceiling.reserved();
         if arrival.is_none() && allowance.is_none() && waits {
@@ -136,7 +136,7 @@ where
         let protocol = Protocol::of(request.headers());
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             let enter = |request: &mut Request<B>| {
-                let permit = allowance.try_admit(&Claim::new(), Lane::SLOTS)?;
+                let permit = allowance.try_admit(&Claim::new().at(settings.site), Lane::SLOTS)?;
                 Ok(Entry::new(request, None, settings, permit, Ground::Allowed))
             };
             request = match queue.bypass(request, enter) {

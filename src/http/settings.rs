@@ -12,7 +12,9 @@ use super::{
     Http, allowance::Allowances, claim::Describe, outcome::Classify, refusal::Refusals,
     relay::Relays, upload::Budget,
 };
-use crate::{CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine};
+use crate::{
+    CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine, observe::census::Site,
+};
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
 /// Shorter than the longest wait, so that whoever queues behind a stalled client is still served.
@@ -61,6 +63,7 @@ pub(super) struct Settings {
     max_wait: Option<Duration>,
     pub(super) stall_timeout: Duration,
     pub(super) release: Release,
+    pub(super) site: Site,
     pub(super) describe: Option<Describe>,
     pub(super) classify: Option<Classify>,
     pub(super) budget: Budget,
@@ -83,6 +86,7 @@ impl Settings {
 
 impl CeilingLayer {
     /// The same ceiling for axum, tonic or any HTTP service. See [`HttpLayer`].
+    #[track_caller]
     pub fn http(self) -> HttpLayer<Self> {
         HttpLayer::new(self.limiter.engine.clone(), self)
     }
@@ -93,12 +97,14 @@ impl QueueLayer {
     ///
     /// Requests wait in it for a [`WhenFull::Wait`](crate::WhenFull::Wait) ceiling anywhere
     /// beneath, even across an axum router, where readiness does not pass.
+    #[track_caller]
     pub fn http(self) -> HttpLayer<Self> {
         HttpLayer::new(self.engine.clone(), self)
     }
 }
 
 impl<L> HttpLayer<L> {
+    #[track_caller]
     fn new(engine: Arc<Engine>, layer: L) -> Self {
         engine.expect_stalls(DEFAULT_STALL_TIMEOUT);
         let settings = Settings {
@@ -106,6 +112,7 @@ impl<L> HttpLayer<L> {
             max_wait: None,
             stall_timeout: DEFAULT_STALL_TIMEOUT,
             release: Release::AtBodyEnd,
+            site: std::panic::Location::caller(),
             describe: None,
             classify: None,
             budget: Budget::new(DEFAULT_UPLOAD_BUDGET),

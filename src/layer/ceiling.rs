@@ -20,6 +20,7 @@ use super::{
 use crate::{
     Claim, Limiter, Permit, WhenFull,
     limiter::{Arrival, Engine, Wants},
+    observe::census::Site,
 };
 
 /// Bounds how many calls run at once, across every service that it wraps and all their clones.
@@ -53,12 +54,14 @@ use crate::{
 pub struct CeilingLayer<C = Alike> {
     pub(crate) limiter: Limiter,
     describe: C,
+    site: Site,
 }
 
 impl CeilingLayer {
     /// Makes a layer whose services draw on `limiter`'s slots.
+    #[track_caller]
     pub fn new(limiter: &Limiter) -> Self {
-        Self { limiter: limiter.clone(), describe: Alike }
+        Self { limiter: limiter.clone(), describe: Alike, site: std::panic::Location::caller() }
     }
 
     /// Takes each request's priority, key, cost and deadline from a closure. For HTTP, use
@@ -76,7 +79,7 @@ impl CeilingLayer {
     /// Under [`WhenFull::Wait`], a slot is reserved before the request is known, and traded for its
     /// claim at the call. Priorities and keys cannot order that wait; they order a [`Queue`](crate::Queue).
     pub fn claim<Req, C: Fn(&Req) -> Claim + Clone>(self, describe: C) -> CeilingLayer<C> {
-        CeilingLayer { limiter: self.limiter, describe }
+        CeilingLayer { limiter: self.limiter, describe, site: self.site }
     }
 }
 
@@ -84,13 +87,14 @@ impl<S, C: Clone> Layer<S> for CeilingLayer<C> {
     type Service = Ceiling<S, C>;
 
     fn layer(&self, inner: S) -> Ceiling<S, C> {
-        Ceiling::new(self.limiter.engine.clone(), inner, self.describe.clone())
+        Ceiling::new(self.limiter.engine.clone(), inner, self.describe.clone(), self.site)
     }
 }
 
 /// The service of [`CeilingLayer`].
 #[derive(Debug)]
 pub struct Ceiling<S, C = Alike> {
+    site: Site,
     describe: C,
     pub(crate) engine: Arc<Engine>,
     inner: Inner<S>,
@@ -111,9 +115,10 @@ enum Readiness {
 
 impl<S, C> Ceiling<S, C> {
     #[inline]
-    fn new(engine: Arc<Engine>, inner: S, describe: C) -> Self {
+    fn new(engine: Arc<Engine>, inner: S, describe: C, site: Site) -> Self {
         let (readiness, reservation) = Default::default();
         Self {
+            site,
             describe,
             engine,
             inner: Inner::Own(inner),
@@ -175,7 +180,9 @@ impl<S, C> Ceiling<S, C> {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            Some(Drive::PushBack) | None => ready!(self.reservation.poll(&self.engine, cx)),
+            Some(Drive::PushBack) | None => {
+                ready!(self.reservation.poll(&self.engine, &Claim::new().at(self.site), cx))
+            }
         }
         if !matches!(self.reservation, Reservation::Held(_)) {
             return Poll::Ready(Ok(()));
@@ -319,7 +326,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let claim = self.describe.describe(&request);
+        let claim = self.describe.describe(&request).at(self.site);
         let permit = match &self.reservation {
             _ if !claim.is_simple() => None,
             _ if self.engine.when_full() == WhenFull::Wait && Drive::is_bypassing() => None,
@@ -349,7 +356,7 @@ impl<S: Clone, C: Clone> Clone for Ceiling<S, C> {
         };
         Self {
             clone_inner: Some(S::clone),
-            ..Self::new(self.engine.clone(), inner, self.describe.clone())
+            ..Self::new(self.engine.clone(), inner, self.describe.clone(), self.site)
         }
     }
 }

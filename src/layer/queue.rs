@@ -52,6 +52,7 @@ pub struct QueueLayer<C = Alike> {
 
 impl QueueLayer {
     /// Makes a layer with a queue of its own. `name` labels its metrics and its refusals.
+    #[track_caller]
     pub fn new(name: impl Into<Arc<str>>, queue: Queue) -> Self {
         Self::on(Engine::for_lanes(name.into(), queue))
     }

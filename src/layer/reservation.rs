@@ -22,11 +22,16 @@ pub(crate) enum Reservation {
 
 impl Reservation {
     #[inline]
-    pub(crate) fn poll(&mut self, engine: &Arc<Engine>, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll(
+        &mut self,
+        engine: &Arc<Engine>,
+        claim: &Claim,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         if self.is_none() {
-            *self = match engine.take_free(&Claim::new()) {
+            *self = match engine.take_free(claim) {
                 Some(permit) => Self::Held(permit),
-                None => Self::Unmet(Box::new(engine.arrive(&Claim::new(), Wants::SLOT))),
+                None => Self::Unmet(Box::new(engine.arrive(claim, Wants::SLOT))),
             };
         }
         if matches!(self, Self::Held(_)) { Poll::Ready(()) } else { self.poll_unmet(cx) }

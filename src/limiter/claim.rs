@@ -9,6 +9,8 @@ use std::{
 
 use tokio::time::Instant;
 
+use crate::observe::census::Site;
+
 /// A description of one request: how urgent it is, whose it is and how big.
 ///
 /// ```
@@ -31,6 +33,8 @@ pub struct Claim {
     pub(super) deadline: Option<Instant>,
     /// It was counted as admitted on a slot that was reserved before it was described.
     pub(super) is_exchange: bool,
+    /// The line that a dump shows for it. With none, that is where its limiter was made.
+    pub(super) site: Option<Site>,
 }
 
 /// A keyed hash of the user's key: of one size whatever clients send, and no request data.
@@ -40,7 +44,7 @@ pub(super) struct Key(NonZeroU64);
 impl Claim {
     /// Priority 0, no key, one slot and no deadline.
     pub const fn new() -> Self {
-        Self { priority: 0, key: None, cost: 1, deadline: None, is_exchange: false }
+        Self { priority: 0, key: None, cost: 1, deadline: None, is_exchange: false, site: None }
     }
 
     /// Higher goes first, and evicts lower from a full queue. Running work is never disturbed.
@@ -77,6 +81,19 @@ impl Claim {
             return self;
         }
         Self { deadline: Some(self.deadline.map_or(deadline, |other| other.min(deadline))), ..self }
+    }
+
+    #[inline]
+    pub(crate) const fn at(self, site: Site) -> Self {
+        Self { site: Some(site), ..self }
+    }
+
+    /// The default claim, made by the caller's caller.
+    #[cfg(feature = "task")]
+    #[inline]
+    #[track_caller]
+    pub(crate) fn here() -> Self {
+        Self::new().at(std::panic::Location::caller())
     }
 
     /// Whether a free slot is all that it needs. A priority only matters in the queue.

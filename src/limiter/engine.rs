@@ -13,6 +13,7 @@ use super::{
     berth::Home,
     claim::Claim,
     lane::Lane,
+    ledger::Ledger,
     limit::Checked,
     permit::{Permit, Share},
     policy::{Queue, WhenFull},
@@ -23,7 +24,11 @@ use super::{
 };
 use crate::{
     ConfigError, Reason, Rejection, Stats,
-    observe::{Level, Meter, Report},
+    dump::Kind,
+    observe::{
+        Level, Log, Meter, Report,
+        census::{Listing, Site},
+    },
     slots::{Slots, Take},
     sync::Mutex,
     wake::wake,
@@ -50,34 +55,50 @@ pub(crate) struct Engine {
     pub(super) stalls: OnceLock<Stalls>,
     /// Set if the limit is adaptive.
     pub(super) sampler: Option<Sampler>,
+    pub(super) ledger: Ledger,
+    pub(super) listing: Listing,
+    pub(super) kind: Kind,
+    log: Log,
     when_full: WhenFull,
     name: Arc<str>,
 }
 
 impl Engine {
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    #[track_caller]
     pub(crate) fn new(name: Arc<str>, limit: impl Into<Checked>, when_full: WhenFull) -> Arc<Self> {
-        let limit = limit.into();
-        Self::build(name, limit.initial, limit, when_full)
+        Self::build(Kind::Limiter, name, limit.into(), when_full)
     }
 
     /// An engine that only queues: its waiters stand in lanes, and slots never run out.
+    #[track_caller]
     pub(crate) fn for_lanes(name: Arc<str>, queue: Queue) -> Arc<Self> {
-        Self::build(name, 0, usize::MAX.into(), queue.into())
+        Self::build(Kind::Queue, name, usize::MAX.into(), queue.into())
     }
 
-    fn build(name: Arc<str>, shown_limit: usize, limit: Checked, when_full: WhenFull) -> Arc<Self> {
+    #[track_caller]
+    pub(super) fn build(
+        kind: Kind,
+        name: Arc<str>,
+        limit: Checked,
+        when_full: WhenFull,
+    ) -> Arc<Self> {
+        let shown_limit = if kind == Kind::Queue { 0 } else { limit.initial };
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
         let meter = Meter::new(&name, shown_limit, capacity);
-        Self::assemble(name, limit, when_full, meter, Home::find)
+        Self::assemble(kind, name, limit, when_full, meter, Home::find)
     }
 
+    #[track_caller]
     pub(super) fn assemble(
+        kind: Kind,
         name: Arc<str>,
         Checked { initial: limit, adaptation }: Checked,
         when_full: WhenFull,
         meter: Meter,
         home: impl FnOnce(&std::sync::Weak<Self>, usize, &Meter) -> Home,
     ) -> Arc<Self> {
+        let made_at = std::panic::Location::caller();
         Arc::new_cyclic(|engine| {
             // Only a permit that knows its engine can be timed.
             let slots = match adaptation {
@@ -97,6 +118,10 @@ impl Engine {
                 aborted: Default::default(),
                 meter,
                 stalls: OnceLock::new(),
+                ledger: Ledger::default(),
+                listing: Listing::new(engine.clone() as _, made_at),
+                kind,
+                log: Log::default(),
                 when_full,
                 name,
             }
@@ -127,8 +152,8 @@ impl Engine {
     #[inline]
     pub(crate) fn take_free(self: &Arc<Self>, claim: &Claim) -> Option<Permit> {
         (claim.is_simple() && self.slots.take() == Take::Taken).then(|| {
-            let permit = self.permit_for_a_free_slot();
-            self.meter.report(Report::admitted(1));
+            let permit = self.permit_for_a_free_slot(claim.site);
+            self.report_admission();
             permit
         })
     }
@@ -136,7 +161,7 @@ impl Engine {
     pub(crate) fn arrive(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
         let arrival = self.arrive_unreported(claim, wants);
         if matches!(arrival, Arrival::Admitted(_)) {
-            self.meter.report(Report::admitted(1));
+            self.report_admission();
         }
         arrival
     }
@@ -150,20 +175,21 @@ impl Engine {
             Take::Shut
         };
         if take == Take::Taken {
-            return Arrival::Admitted(self.permit_for_a_free_slot());
+            return Arrival::Admitted(self.permit_for_a_free_slot(claim.site));
         }
         self.arrive_slowly(claim, wants, take)
     }
 
     #[inline]
-    fn permit_for_a_free_slot(self: &Arc<Self>) -> Permit {
-        match self.slots {
+    fn permit_for_a_free_slot(self: &Arc<Self>, site: Option<Site>) -> Permit {
+        let permit = match self.slots {
             Home::Berth(berth) => Permit::light(berth),
             Home::Own(_) => {
                 self.meter.raise(Level::InFlight, 1);
                 Permit::new(self.clone(), None)
             }
-        }
+        };
+        permit.tracked(Some(self), site)
     }
 
     #[inline]
@@ -185,9 +211,9 @@ impl Engine {
     #[inline]
     fn carry_out(self: &Arc<Self>, decision: Decision, claim: &Claim, lane: Lane) -> Arrival {
         match decision {
-            Decision::Admit(now) => {
-                Arrival::Admitted(Permit::new(self.clone(), Share::of(claim, lane, now)))
-            }
+            Decision::Admit(now) => Arrival::Admitted(
+                Permit::new(self.clone(), Share::of(claim, lane, now)).tracked(None, claim.site),
+            ),
             Decision::Queue(id, now) => Arrival::Waiting(Waiter::new(self.clone(), id, now, claim)),
             Decision::Refuse(reason) if claim.is_exchange => Arrival::Refused(self.abort(reason)),
             Decision::Refuse(reason) => Arrival::Refused(self.refuse(reason)),
@@ -276,6 +302,7 @@ impl Engine {
     /// Counts an arrival that was dropped without ever standing in the queue.
     pub(crate) fn refuse(&self, reason: Reason) -> Rejection {
         self.dropped[reason as usize].fetch_add(1, Relaxed);
+        self.note(Err(reason));
         self.meter.report(Report::dropped(reason, 1));
         self.rejection(reason)
     }
@@ -285,6 +312,20 @@ impl Engine {
         self.aborted.fetch_add(1, Relaxed);
         self.meter.report(Report::aborted(1));
         self.rejection(reason)
+    }
+
+    #[inline]
+    pub(super) fn report_admission(&self) {
+        self.note(Ok(()));
+        self.meter.report(Report::admitted(1));
+    }
+
+    #[inline]
+    fn note(&self, outcome: Result<(), Reason>) {
+        // There can be a group for each request, and so would an event be.
+        if cfg!(feature = "tracing") && self.kind != Kind::Group {
+            self.log.note(&self.name, outcome);
+        }
     }
 
     pub(crate) fn rejection(&self, reason: Reason) -> Rejection {
@@ -317,7 +358,7 @@ impl Engine {
             aborted: 0,
         };
         let mut state = self.state.lock();
-        let before = (state.waiters.queued(), state.surplus);
+        let before = (state.waiters.queued(), state.surplus, state.limit);
         let result = change(&mut state, &mut step);
         self.finish(state, &mut step, before);
         result
@@ -328,7 +369,7 @@ impl Engine {
         &self,
         mut state: crate::sync::MutexGuard<'_, State>,
         step: &mut Step<'_>,
-        (queued, surplus): (usize, usize),
+        (queued, surplus, limit): (usize, usize, usize),
     ) {
         state.settle(step);
         self.meter.shift(Level::InFlight, surplus, state.surplus);
@@ -342,8 +383,13 @@ impl Engine {
         if step.aborted > 0 {
             self.aborted.fetch_add(step.aborted, Relaxed);
         }
+        let new_limit = state.limit;
         // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
         drop(state);
+        if new_limit != limit {
+            self.log.limit_moved(&self.name, limit, new_limit);
+        }
+        step.notices.iter().filter_map(|notice| notice.ended).for_each(|(end, _)| self.note(end));
         if self.meter.is_recorded() {
             self.report(step);
         }

@@ -9,6 +9,7 @@ mod drain;
 mod engine;
 mod forecast;
 mod lane;
+mod ledger;
 mod limit;
 pub(crate) mod list;
 #[cfg(test)]
@@ -25,7 +26,7 @@ mod tenants;
 mod wait_list;
 mod waiter;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
 #[cfg(feature = "task")]
 pub(crate) use self::policy::End;
@@ -52,6 +53,7 @@ pub(crate) use self::{
 };
 use crate::{
     ConfigError, Rejection, Stats,
+    dump::Kind,
     rejection::{Problem, or_panic},
 };
 
@@ -96,14 +98,24 @@ impl Limiter {
     ///
     /// # Errors
     /// If the limit is 0, or its bounds cannot work.
+    #[track_caller]
     pub fn try_new(
         name: impl Into<Arc<str>>,
         limit: impl Into<Limit>,
         when_full: impl Into<WhenFull>,
     ) -> Result<Self, ConfigError> {
-        let (name, limit) = (name.into(), limit.into());
+        Self::try_as(Kind::Limiter, name.into(), limit.into(), when_full.into())
+    }
+
+    #[track_caller]
+    pub(crate) fn try_as(
+        kind: Kind,
+        name: Arc<str>,
+        limit: Limit,
+        when_full: WhenFull,
+    ) -> Result<Self, ConfigError> {
         let checked = limit.check().map_err(|problem| ConfigError::new(&name, problem))?;
-        let engine = Engine::new(name, checked, when_full.into());
+        let engine = Engine::build(kind, name, checked, when_full);
         engine.state.lock().key_limit = limit.per_key;
         Ok(Self { engine })
     }
@@ -121,6 +133,7 @@ impl Limiter {
     /// # Cancel safety
     /// Dropping the future gives up its place in the queue. No slot is lost.
     #[inline]
+    #[track_caller]
     pub fn acquire(&self) -> Acquire {
         self.acquire_with(Claim::new())
     }
@@ -130,8 +143,9 @@ impl Limiter {
     /// # Errors
     /// Also if the claim's cost, key or deadline rules it out.
     #[inline]
+    #[track_caller]
     pub fn acquire_with(&self, claim: Claim) -> Acquire {
-        Acquire::new(self.engine.clone(), claim)
+        Acquire::new(self.engine.clone(), claim.at(Location::caller()))
     }
 
     /// Takes a slot if one is free and nobody is waiting for it.
@@ -139,6 +153,7 @@ impl Limiter {
     /// # Errors
     /// Returns a [`Rejection`] otherwise, which counts as a drop.
     #[inline]
+    #[track_caller]
     pub fn try_acquire(&self) -> Result<Permit, Rejection> {
         self.try_acquire_with(Claim::new())
     }
@@ -149,8 +164,11 @@ impl Limiter {
     /// # Errors
     /// Also if the claim's cost, key or deadline rules it out.
     #[inline]
+    #[track_caller]
     pub fn try_acquire_with(&self, claim: Claim) -> Result<Permit, Rejection> {
-        self.engine.try_admit(&claim, Lane::SLOTS).map(|permit| permit.timed(Ending::Success))
+        self.engine
+            .try_admit(&claim.at(Location::caller()), Lane::SLOTS)
+            .map(|permit| permit.timed(Ending::Success))
     }
 
     /// Waits for a slot, then runs `work` in it. Refused work is never polled.
@@ -160,6 +178,7 @@ impl Limiter {
     ///
     /// # Cancel safety
     /// Dropping the future drops the work, then frees its place or its slot.
+    #[track_caller]
     pub fn run<F: IntoFuture>(&self, work: F) -> Run<F::IntoFuture> {
         self.run_with(Claim::new(), work)
     }
@@ -168,6 +187,7 @@ impl Limiter {
     ///
     /// # Errors
     /// As [`acquire_with`](Self::acquire_with).
+    #[track_caller]
     pub fn run_with<F: IntoFuture>(&self, claim: Claim, work: F) -> Run<F::IntoFuture> {
         Run::new(self.acquire_with(claim), work.into_future())
     }

@@ -10,8 +10,10 @@ use super::{
     claim::Claim,
     engine::Engine,
     lane::Lane,
+    ledger::Tracked,
     tenants::TenantId,
 };
+use crate::observe::census::{Site, is_tracking};
 
 /// A held slot. Dropping it gives the slot back.
 ///
@@ -40,6 +42,7 @@ enum Held {
     Share(Box<(Arc<Engine>, Share)>),
     /// One of the others, in a sample for an adaptive limit.
     Timed(Box<Stopwatch>),
+    Tracked(Box<Tracked>),
     Forgotten,
 }
 
@@ -99,6 +102,7 @@ impl Permit {
             Held::Light(_) | Held::Forgotten => false,
             Held::Owned(engine) => engine.wants_timing(),
             Held::Share(share) => share.0.wants_timing(),
+            Held::Tracked(tracked) => tracked.engine.wants_timing(),
             Held::Timed(stopwatch) => {
                 stopwatch.assume(unless_told);
                 false
@@ -128,7 +132,19 @@ impl Permit {
 
     /// Ends a simple permit whose slot the caller gives back itself.
     pub(super) fn forget(mut self) {
+        if let Held::Tracked(tracked) = &mut self.0 {
+            tracked.permit.take().into_iter().for_each(Self::forget);
+        }
         self.0 = Held::Forgotten;
+    }
+
+    /// Enters it in its engine's ledger, if holders are being tracked. `engine` spares a look-up.
+    #[inline]
+    pub(super) fn tracked(self, engine: Option<&Arc<Engine>>, site: Option<Site>) -> Self {
+        if !is_tracking() {
+            return self;
+        }
+        Self(Held::Tracked(Tracked::new(self, engine, site)))
     }
 
     #[cfg(feature = "http")]
@@ -142,8 +158,11 @@ impl Permit {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let Held::Share(share) = &self.0 else { return None };
-        share.1.term.map(|(_, deadline)| deadline)
+        match &self.0 {
+            Held::Share(share) => share.1.term.map(|(_, deadline)| deadline),
+            Held::Tracked(tracked) => tracked.permit.as_ref()?.deadline(),
+            _ => None,
+        }
     }
 
     /// For a front that is handing the permit on, and so still keeps its engine alive.
@@ -152,6 +171,7 @@ impl Permit {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
+            Held::Tracked(tracked) => tracked.engine.clone(),
             Held::Timed(stopwatch) => stopwatch.engine.clone(),
             Held::Forgotten => unreachable!("it is only ever dropped"),
         }
@@ -165,7 +185,7 @@ impl Drop for Permit {
             Held::Light(berth) => berth.release(),
             Held::Owned(engine) => engine.release_one(),
             Held::Share(share) => share.0.release(share.1),
-            Held::Timed(_) | Held::Forgotten => {}
+            Held::Timed(_) | Held::Tracked(_) | Held::Forgotten => {}
         }
     }
 }

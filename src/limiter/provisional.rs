@@ -32,7 +32,7 @@ impl Provisional {
 impl Drop for Provisional {
     fn drop(&mut self) {
         if let Some(engine) = &self.0 {
-            engine.meter.report(Report::admitted(1));
+            engine.report_admission();
         }
     }
 }

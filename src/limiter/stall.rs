@@ -14,11 +14,14 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::{engine::Engine, list::release_if_empty};
-use crate::sync::Mutex;
+use crate::{observe::census::Census, sync::Mutex};
 
 pub(crate) trait Holder: Send + Sync {
     /// When it will count as stalled, if it is waiting on the outside party now.
     fn stalls_at(&self) -> Option<Instant>;
+
+    /// Tells a dump of it, if it is waiting on the outside party now.
+    fn count(&self, census: &mut Census);
 
     /// Stops the work and frees its slot, if it is still stalled at `now`.
     fn take_back(&self, now: Instant) -> bool;
@@ -75,6 +78,11 @@ impl Stalls {
             reclaimed += usize::from(holder.upgrade().is_some_and(|holder| holder.take_back(now)));
         }
         reclaimed > 0
+    }
+
+    pub(super) fn count(&self, census: &mut Census) {
+        let holders: Vec<_> = self.0.lock().holders.iter().map(|(_, held)| held.clone()).collect();
+        holders.iter().filter_map(Weak::upgrade).for_each(|holder| holder.count(census));
     }
 
     pub(super) fn next_look(&self) -> Option<Instant> {

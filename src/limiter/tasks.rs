@@ -18,6 +18,7 @@ fn check_batch_limit(name: &Arc<str>, limit: usize) -> Result<(), ConfigError> {
 impl Engine {
     /// An engine that is cheap enough to make for each request: it takes no berth, and leaves its
     /// name's metric handles as they are.
+    #[track_caller]
     pub(crate) fn for_batch(name: Arc<str>, limit: Limit) -> Result<Arc<Self>, ConfigError> {
         let limit = limit.check().map_err(|problem| match problem {
             Problem::ZeroLimit => ConfigError::new(&name, Problem::ZeroBatchLimit),
@@ -25,15 +26,15 @@ impl Engine {
         })?;
         let meter = Meter::named(&name).for_batch(limit.initial);
         let home = |_: &_, limit, _: &_| Home::Own(Slots::new(limit));
-        Ok(Self::assemble(name, limit, WhenFull::Wait, meter, home))
+        Ok(Self::assemble(crate::dump::Kind::Group, name, limit, WhenFull::Wait, meter, home))
     }
 
     pub(crate) fn set_batch_limit(&self, limit: usize) -> Result<(), ConfigError> {
         check_batch_limit(self.name(), limit).and_then(|()| self.set_limit(limit))
     }
 
-    pub(crate) fn acquire(self: &Arc<Self>) -> Acquire {
-        Acquire::new(self.clone(), Claim::new())
+    pub(crate) fn acquire(self: &Arc<Self>, claim: &Claim) -> Acquire {
+        Acquire::new(self.clone(), *claim)
     }
 
     /// Whether its policy is a bounded queue that someone can wait in.

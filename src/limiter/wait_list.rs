@@ -16,7 +16,7 @@ use super::{
     policy::End,
     tenants::{TenantId, Tenants},
 };
-use crate::Reason;
+use crate::{Reason, observe::census::Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -42,6 +42,7 @@ pub(super) struct Entry {
     pub(super) since: Instant,
     pub(super) standing: Standing,
     pub(super) waker: Option<Waker>,
+    pub(super) scope: Scope,
     /// Its number in order of arrival, since `since` can tie.
     number: u64,
     by_age: Links,
@@ -108,7 +109,17 @@ impl WaitList {
         self.turns += 1;
         self.exchanges += usize::from(claim.is_exchange);
         let (number, by_age, in_row) = (self.turns, links, links);
-        let entry = Entry { claim, lane, since, standing, waker: None, number, by_age, in_row };
+        let entry = Entry {
+            claim,
+            lane,
+            since,
+            standing,
+            waker: None,
+            scope: Scope::current(),
+            number,
+            by_age,
+            in_row,
+        };
         let id = Id::new(self.entries.insert(entry));
         let newest = self.by_age.end(End::Newest);
         self.by_age.insert_after(&mut self.entries, |entry| &mut entry.by_age, newest, id);
@@ -120,6 +131,11 @@ impl WaitList {
     pub(super) fn ahead_of(&self, claim: &Claim, lane: Lane) -> usize {
         let own = self.tenants.get(TenantId { lane, key: claim.key });
         own.map_or(0, |tenant| tenant.in_line_from(claim.priority))
+    }
+
+    /// Those who have been answered too, until they collect that.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().map(|(_, entry)| entry)
     }
 
     pub(super) fn set_aside(&mut self, id: Id) {

@@ -19,7 +19,7 @@ use super::{
     state::{State, Step},
     wait_list::{Entry, Standing},
 };
-use crate::{Reason, Rejection, wake::discard};
+use crate::{Reason, Rejection, observe::census::Site, wake::discard};
 
 /// A place in the queue. Dropping it gives up the place, or the slot if one was granted.
 #[derive(Debug)]
@@ -187,13 +187,13 @@ impl Waiter {
     fn conclude(&mut self, answer: Answer) -> Result<Permit, Rejection> {
         let engine = self.engine.take().expect("polled after completion");
         match answer {
-            Ok(terms) => Ok(Permit::new(engine, terms)),
+            Ok((share, site)) => Ok(Permit::new(engine, share).tracked(None, site)),
             Err(reason) => Err(engine.rejection(reason)),
         }
     }
 }
 
-type Answer = Result<Option<Share>, Reason>;
+type Answer = Result<(Option<Share>, Option<Site>), Reason>;
 
 impl Drop for Waiter {
     #[inline]
@@ -214,7 +214,7 @@ impl State {
         };
         let answer = answer.map(|()| {
             self.uncollected -= claim.cost;
-            Share::of(claim, lane, since)
+            (Share::of(claim, lane, since), claim.site)
         });
         self.waiters.remove(id);
         Some(answer)

@@ -1,7 +1,11 @@
-//! What can be seen from outside: stats in code, and series through the `metrics` facade.
+//! What can be seen from outside: stats, dumps, series for `metrics` and events for `tracing`.
 
+pub(crate) mod census;
+pub mod dump;
 #[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
 mod facade;
+#[cfg_attr(not(feature = "tracing"), path = "no_log.rs")]
+mod log;
 #[cfg_attr(not(any(feature = "metrics-024", feature = "metrics-025")), path = "no_meter.rs")]
 mod meter;
 mod report;
@@ -11,6 +15,7 @@ mod stats;
 
 pub use stats::Stats;
 pub(crate) use {
+    log::Log,
     meter::Meter,
     report::{Level, Report},
 };

@@ -60,6 +60,13 @@ impl Report {
         Self { aborted, ..Self::NOTHING }
     }
 
+    /// The drop or the admission that it tells of, if any.
+    #[cfg(feature = "task")]
+    #[inline]
+    pub(crate) fn outcome(&self) -> Option<Result<(), Reason>> {
+        self.dropped.map(|(reason, _)| Err(reason)).or((self.admitted > 0).then_some(Ok(())))
+    }
+
     pub(crate) const fn waited(self, waited: Duration) -> Self {
         Self { waited: Some(waited), ..self }
     }

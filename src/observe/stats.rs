@@ -8,6 +8,7 @@ use crate::Reason;
 ///
 /// At rest, every arrival is counted once: in `admitted`, `dropped` or `queued`.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// How many slots there are.
@@ -25,6 +26,7 @@ pub struct Stats {
     pub dropped: u64,
     /// How many were stopped after they had one.
     pub aborted: u64,
+    #[cfg_attr(feature = "serde", serde(rename = "dropped_for", serialize_with = "by_reason"))]
     pub(crate) drops: [u64; Reason::DROPS.len()],
 }
 
@@ -33,6 +35,11 @@ impl Stats {
     pub fn dropped_for(&self, reason: Reason) -> u64 {
         self.drops.get(reason as usize).copied().unwrap_or(0)
     }
+}
+
+#[cfg(feature = "serde")]
+fn by_reason<S: serde::Serializer>(drops: &[u64], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(Reason::DROPS.map(Reason::as_str).into_iter().zip(drops))
 }
 
 impl fmt::Debug for Stats {

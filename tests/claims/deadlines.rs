@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt};
-use tower_bounded::{CeilingLayer, Limiter, Queue, Reason::*, WhenFull};
-
-use crate::{
-    fronts::*,
-    plain::*,
-    probe::{Probe, Readiness},
+use tower_bounded::{
+    CeilingLayer, Limiter, Queue,
+    Reason::*,
+    WhenFull,
+    testing::{Probe, Readiness},
 };
+
+use crate::{fronts::*, plain::*};
 
 /// Shows `limiter` that work takes 100 ms, and that 50 ms is not enough.
 pub(crate) async fn teach(limiter: &Limiter) {

@@ -22,8 +22,6 @@ mod exporters;
 #[path = "../core/support.rs"]
 mod plain;
 #[allow(dead_code)]
-#[path = "../core/probe.rs"]
-mod probe;
 #[allow(dead_code)]
 #[path = "../http/support.rs"]
 mod support;

@@ -1,9 +1,9 @@
 //! Who goes first, and who leaves a full queue: priorities and keys.
 
 use tower::{Layer, ServiceExt};
-use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason::*, WhenFull};
+use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason::*, WhenFull, testing::Probe};
 
-use crate::{fronts::*, plain::*, probe::Probe};
+use crate::{fronts::*, plain::*};
 
 #[tokio::test(start_paused = true)]
 async fn higher_goes_first_and_equals_keep_the_queues_order() {
@@ -152,10 +152,10 @@ fn a_ceiling_of_zero_for_each_key_is_a_mistake() {
 #[test]
 fn a_queue_orders_the_wait_for_any_service() {
     let probe = Probe::new();
-    probe.set_readiness(crate::probe::Readiness::Pending);
+    probe.set_readiness(tower_bounded::testing::Readiness::Pending);
     let layer = QueueLayer::new("writes", Queue::fifo(8));
     let service = layer.claim(|&n: &usize| PLAIN.priority(n as i8).cost(99)).layer(probe.clone());
     let mut calls = [1, 3, 2].map(|n| waiting(service.clone().oneshot(n)));
-    probe.set_readiness(crate::probe::Readiness::Ready);
+    probe.set_readiness(tower_bounded::testing::Readiness::Ready);
     assert_eq!([1, 2, 0].map(|at| woken(&mut calls[at]).unwrap()), [3, 2, 1]);
 }

@@ -13,12 +13,12 @@ use std::{
 use futures::future::{join_all, poll_fn};
 use tokio::{runtime::Handle, time::Instant};
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, Limiter, Queue, Reason, WhenFull};
-
-use crate::{
-    probe::{Probe, ProbeError, Readiness},
-    support::*,
+use tower_bounded::{
+    CeilingLayer, Limiter, Queue, Reason, WhenFull,
+    testing::{Probe, ProbeError, Readiness},
 };
+
+use crate::support::*;
 
 #[tokio::test(start_paused = true)]
 async fn the_ceiling_holds_across_clones_and_no_slot_idles() {

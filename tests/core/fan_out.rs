@@ -13,12 +13,13 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_bounded::{FanOutLayer, layer::fan_out::FanOut};
-
-use crate::{
-    probe::{Probe, ProbeError, Readiness},
-    support::*,
+use tower_bounded::{
+    FanOutLayer,
+    layer::fan_out::FanOut,
+    testing::{Probe, ProbeError, Readiness},
 };
+
+use crate::support::*;
 
 fn fan_out(limit: usize, probe: &Probe) -> FanOut<Probe> {
     FanOutLayer::new("rows", limit).layer(probe.clone())

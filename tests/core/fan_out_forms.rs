@@ -4,12 +4,12 @@ use std::{future::ready, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
-use tower_bounded::{FanOutLayer, Reason};
-
-use crate::{
-    probe::{Probe, ProbeError, Readiness},
-    support::*,
+use tower_bounded::{
+    FanOutLayer, Reason,
+    testing::{Probe, ProbeError, Readiness},
 };
+
+use crate::support::*;
 
 /// Each request takes as many milliseconds as it says.
 fn timed() -> Probe {

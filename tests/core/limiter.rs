@@ -9,9 +9,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tower::ServiceExt;
-use tower_bounded::{Limiter, Queue, Reason, WhenFull};
+use tower_bounded::{Limiter, Queue, Reason, WhenFull, testing::Probe};
 
-use crate::{probe::Probe, support::*};
+use crate::support::*;
 
 #[tokio::test(start_paused = true)]
 async fn each_policy_serves_and_drops_whom_it_says() {

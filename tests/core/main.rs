@@ -5,7 +5,6 @@ mod fan_out;
 mod fan_out_forms;
 mod limiter;
 mod model;
-mod probe;
 mod queue;
 mod reference;
 mod settings;

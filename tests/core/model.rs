@@ -16,10 +16,9 @@ use tokio::{
 };
 use tokio_test::task::{self, Spawn};
 use tower::{BoxError, Layer, ServiceExt};
-use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue, Reason, WhenFull};
+use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue, Reason, WhenFull, testing::Probe};
 
 use crate::{
-    probe::Probe,
     reference::{Fate, Millis, Reference, Request, Rules},
     support::*,
 };

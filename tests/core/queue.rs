@@ -3,12 +3,13 @@
 use futures::future::join_all;
 use tokio::{runtime::Handle, time::Instant};
 use tower::{Layer, ServiceExt, limit::ConcurrencyLimit};
-use tower_bounded::{Queue, QueueLayer, Reason, layer::Queued};
-
-use crate::{
-    probe::{Probe, ProbeError, Readiness},
-    support::*,
+use tower_bounded::{
+    Queue, QueueLayer, Reason,
+    layer::Queued,
+    testing::{Probe, ProbeError, Readiness},
 };
+
+use crate::support::*;
 
 /// A queue over a probe that cannot be cloned, and is not ready yet.
 fn unready(queue: Queue) -> (QueueLayer, Queued<Unique>, Probe) {

@@ -9,12 +9,12 @@ use std::{
 
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
-use tower_bounded::{FanOutLayer, Limiter, Queue, QueueLayer, Reason, WhenFull};
-
-use crate::{
-    probe::{Probe, Readiness},
-    support::*,
+use tower_bounded::{
+    FanOutLayer, Limiter, Queue, QueueLayer, Reason, WhenFull,
+    testing::{Probe, Readiness},
 };
+
+use crate::support::*;
 
 const ZERO_LIMIT: &str = "limiter \"db\": a limit of 0 would never admit anything; \
                           use 1 or more, or `close()` to stop it";

@@ -16,10 +16,10 @@ use tower::{
 };
 use tower_bounded::{
     CeilingLayer, FanOutLayer, Limiter, Queue, QueueLayer, Reason, Rejection, WhenFull,
-    layer::Ceiling,
+    layer::Ceiling, testing::Probe,
 };
 
-use crate::{probe::Probe, support::*};
+use crate::support::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_queue_of_3_over_a_ceiling_of_2_serves_5_of_9() {

@@ -15,7 +15,7 @@ use tokio_test::task::{self, Spawn};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_bounded::{CeilingLayer, Limiter, Queue, Reason, Rejection, WhenFull, layer::Ceiling};
 
-use crate::probe::Probe;
+use tower_bounded::testing::Probe;
 
 pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

@@ -5,9 +5,11 @@ use std::{sync::Barrier, thread};
 use futures::{FutureExt, future::join_all};
 use tokio::{runtime::Builder, task::yield_now};
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, FanOutLayer, Limiter, Queue, QueueLayer, Stats, WhenFull};
+use tower_bounded::{
+    CeilingLayer, FanOutLayer, Limiter, Queue, QueueLayer, Stats, WhenFull, testing::Probe,
+};
 
-use crate::{probe::Probe, support::*};
+use crate::support::*;
 
 const CALLERS: usize = 8;
 const CALLS: usize = 300;

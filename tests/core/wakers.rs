@@ -8,12 +8,12 @@ use std::{
 };
 
 use tower::{Layer, Service};
-use tower_bounded::{Limiter, Queue, QueueLayer, WhenFull};
-
-use crate::{
-    probe::{Probe, Readiness},
-    support::*,
+use tower_bounded::{
+    Limiter, Queue, QueueLayer, WhenFull,
+    testing::{Probe, Readiness},
 };
+
+use crate::support::*;
 
 /// Drops what it owns when it is woken or dropped, as a task of a simple executor can.
 struct Owner(Mutex<Option<Box<dyn Any + Send>>>);

@@ -3,10 +3,15 @@
 use std::task::Waker;
 
 use slab::Slab;
+use tokio::time::Instant;
 
-use crate::limiter::{
-    End,
-    list::{Id, Links, List, release_if_empty},
+use crate::{
+    dump::Role,
+    limiter::{
+        End,
+        list::{Id, Links, List, release_if_empty},
+    },
+    observe::census::{Census, Scope, Site, is_tracking},
 };
 
 #[derive(Default)]
@@ -21,6 +26,10 @@ struct Entry {
     links: Links,
     /// Its order of arrival, which it keeps if it is called in vain.
     ticket: u64,
+    site: Site,
+    /// Known while holders are tracked.
+    since: Option<Instant>,
+    scope: Scope,
     /// Taken when it is called.
     waker: Option<Waker>,
 }
@@ -30,6 +39,13 @@ fn links(entry: &mut Entry) -> &mut Links {
 }
 
 impl Line {
+    pub(super) fn count(&self, parked: Role, census: &mut Census) {
+        for (_, entry) in &self.entries {
+            let role = if entry.waker.is_some() { parked } else { Role::NotPolled };
+            census.add(role, entry.site, entry.since, entry.scope);
+        }
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.entries.len()
@@ -53,11 +69,22 @@ impl Line {
     /// Parks a newcomer at the back, and anyone else where they stood. Returns the waker that this
     /// displaces, which must outlive the lock.
     #[inline]
-    pub(super) fn park(&mut self, place: &mut Option<Id>, waker: &Waker) -> Option<Waker> {
+    pub(super) fn park(
+        &mut self,
+        place: &mut Option<Id>,
+        site: Site,
+        waker: &Waker,
+    ) -> Option<Waker> {
         let Some(id) = *place else {
             self.tickets += 1;
-            let entry =
-                Entry { links: Links::default(), ticket: self.tickets, waker: Some(waker.clone()) };
+            let entry = Entry {
+                links: Links::default(),
+                ticket: self.tickets,
+                site,
+                since: is_tracking().then(Instant::now),
+                scope: Scope::current(),
+                waker: Some(waker.clone()),
+            };
             let id = *place.insert(Id::new(self.entries.insert(entry)));
             self.parked.insert_after(&mut self.entries, links, self.parked.end(End::Newest), id);
             return None;

@@ -45,6 +45,7 @@ pub use self::{
 /// assert_eq!(latest.recv().await, None);
 /// # Ok(()) }
 /// ```
+#[track_caller]
 pub fn channel<T: Send + 'static>(
     name: impl Into<Arc<str>>,
     capacity: usize,

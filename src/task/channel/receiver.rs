@@ -11,7 +11,11 @@ use futures_core::Stream;
 use tokio::task::coop;
 
 use super::{TryRecvError, shared::Shared};
-use crate::{Stats, limiter::list::Id, observe::Report};
+use crate::{
+    Stats,
+    limiter::list::Id,
+    observe::{Report, census::Site},
+};
 
 /// The receiving end of a [`channel`](super::channel), and a [`Stream`] of its values.
 ///
@@ -35,8 +39,9 @@ impl<T> Receiver<T> {
     /// # Cancel safety
     /// Dropping the future loses no value. Nor does keeping it and never polling it again.
     #[inline]
+    #[track_caller]
     pub fn recv(&self) -> Receiving<'_, T> {
-        Receiving { shared: &self.shared, place: None }
+        Receiving { shared: &self.shared, place: None, site: std::panic::Location::caller() }
     }
 
     /// Takes the oldest value, if there is one. It needs no runtime.
@@ -78,7 +83,7 @@ impl<T> Stream for Receiver<T> {
     #[inline]
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
         let Self { shared, place } = self.get_mut();
-        shared.poll_recv(place, cx)
+        shared.poll_recv(place, shared.listing.made_at, cx)
     }
 }
 
@@ -108,12 +113,17 @@ impl<T> fmt::Debug for Receiver<T> {
 
 impl<T> Shared<T> {
     #[inline]
-    fn poll_recv(&self, place: &mut Option<Id>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+    fn poll_recv(
+        &self,
+        place: &mut Option<Id>,
+        site: Site,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<T>> {
         let budget = ready!(coop::poll_proceed(cx));
         let mut step = self.step();
         let value = step.state.pop();
         if value.is_none() && !step.state.is_closed {
-            step.to_discard = step.state.receivers.park(place, cx.waker());
+            step.to_discard = step.state.receivers.park(place, site, cx.waker());
             step.finish(Report::NOTHING);
             return Poll::Pending;
         }
@@ -139,6 +149,7 @@ impl<T> Shared<T> {
 #[must_use = "nothing is received until it is awaited"]
 pub struct Receiving<'a, T> {
     shared: &'a Shared<T>,
+    site: Site,
     place: Option<Id>,
 }
 
@@ -147,8 +158,8 @@ impl<T> Future for Receiving<'_, T> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        let Self { shared, place } = self.get_mut();
-        shared.poll_recv(place, cx)
+        let Self { shared, site, place } = self.get_mut();
+        shared.poll_recv(place, site, cx)
     }
 }
 

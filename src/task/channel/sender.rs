@@ -39,8 +39,15 @@ impl<T> Sender<T> {
     /// Dropping the future drops the value, and puts nothing in the channel. If it was waiting, it
     /// counts as [`Reason::Cancelled`]. If it was spilling, the sink may have stored the value.
     #[inline]
+    #[track_caller]
     pub fn send(&self, value: T) -> Sending<'_, T> {
-        Sending { shared: &self.shared, value: Some(value), stage: Stage::Idle, since: None }
+        Sending {
+            shared: &self.shared,
+            value: Some(value),
+            stage: Stage::Idle,
+            since: None,
+            site: std::panic::Location::caller(),
+        }
     }
 
     /// As [`send`](Self::send), but never waits or spills. It needs no runtime.
@@ -136,6 +143,7 @@ pub struct Sending<'a, T> {
     stage: Stage,
     /// When it began to wait, if anyone records that.
     since: Option<Instant>,
+    site: crate::observe::census::Site,
 }
 
 enum Stage {
@@ -187,7 +195,7 @@ impl<T> Sending<'_, T> {
             step.finish(Report::NOTHING);
             self.stage = Stage::Spilling(Some(sink.store(value)));
         } else {
-            step.to_discard = step.state.senders.park(&mut place, cx.waker());
+            step.to_discard = step.state.senders.park(&mut place, self.site, cx.waker());
             self.stage = place.map_or(Stage::Idle, Stage::Waiting);
             step.finish(Report::NOTHING);
         }

@@ -1,7 +1,7 @@
 //! What both ends share: the lock, and what follows unlocking.
 
 use std::{
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{Arc, Weak, atomic::AtomicUsize},
     task::Waker,
 };
 
@@ -13,7 +13,11 @@ use super::{
 };
 use crate::{
     Reason, Rejection, Stats,
-    observe::{Meter, Report},
+    dump::{Kind, Role},
+    observe::{
+        Log, Meter, Report,
+        census::{Census, Inspect, Listing},
+    },
     wake::{discard, wake},
 };
 
@@ -22,6 +26,8 @@ pub(super) struct Shared<T> {
     pub(super) overflow: Overflow<T>,
     pub(super) meter: Meter,
     backstop: Backstop,
+    pub(super) listing: Listing,
+    log: Log,
     // These only pick who closes the channel, which takes the lock, so they are not loom's.
     pub(super) senders: AtomicUsize,
     pub(super) receivers: AtomicUsize,
@@ -38,9 +44,13 @@ pub(super) struct Step<'a, T> {
 }
 
 impl<T: Send + 'static> Shared<T> {
+    #[track_caller]
     pub(super) fn new(name: Arc<str>, capacity: usize, overflow: Overflow<T>) -> Arc<Self> {
         let meter = Meter::for_values(&name, capacity);
-        Arc::new_cyclic(|shared| Self {
+        let made_at = std::panic::Location::caller();
+        Arc::new_cyclic(|shared: &Weak<Self>| Self {
+            listing: Listing::new(shared.clone(), made_at),
+            log: Log::default(),
             state: Mutex::new(State::new(capacity)),
             overflow,
             meter,
@@ -49,6 +59,15 @@ impl<T: Send + 'static> Shared<T> {
             receivers: AtomicUsize::new(0),
             name,
         })
+    }
+}
+
+impl<T: Send> Inspect for Shared<T> {
+    fn inspect(&self, census: &mut Census) -> (Arc<str>, Kind, Stats) {
+        let state = self.state.lock();
+        state.senders.count(Role::Waiting, census);
+        state.receivers.count(Role::Receiving, census);
+        (self.name.clone(), Kind::Channel, state.stats())
     }
 }
 
@@ -113,6 +132,7 @@ impl<T> Step<'_, T> {
         if has_moved || report.counts_anything() {
             shared.meter.report(report.with_depth(has_moved));
         }
+        report.outcome().inspect(|&outcome| shared.log.note(&shared.name, outcome));
         wake(to_wake);
         wake(sender);
         discard(to_discard);

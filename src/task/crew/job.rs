@@ -57,6 +57,8 @@ impl<C> Job<C> {
         F: Future<Output: Send> + Send + 'static,
         R: Reply<C, F::Output>,
     {
+        #[cfg(feature = "tracing")]
+        let future = tracing::Instrument::in_current_span(future);
         let work = Box::pin(Typed { future: Some(future), result: None, reply: Some(reply) });
         Self { work, stub: Stub { index: 0, permit: None } }
     }

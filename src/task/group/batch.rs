@@ -112,8 +112,12 @@ impl<T: Send + 'static, E: Send + 'static> Crew<Batch<T, E>> {
 
     /// Waits for a slot of the shared limiter, for a task that has one of the group's. A refusal
     /// stops the group.
-    pub(super) async fn draw_on(self: &Arc<Self>, shared: &Limiter) -> Option<Permit> {
-        let answer = self.unless(State::is_stopped, shared.acquire()).await;
+    pub(super) async fn draw_on(
+        self: &Arc<Self>,
+        shared: &Limiter,
+        claim: &crate::Claim,
+    ) -> Option<Permit> {
+        let answer = self.unless(State::is_stopped, shared.engine.acquire(claim)).await;
         let cancelled = || Err(self.engine.rejection(Reason::Cancelled));
         match answer.unwrap_or_else(cancelled) {
             Ok(permit) => Some(permit),

@@ -77,6 +77,7 @@ impl<T: Send + 'static, E: Send + 'static> Group<T, E> {
     ///
     /// # Errors
     /// If the limit is 0.
+    #[track_caller]
     pub fn try_new(
         name: impl Into<Arc<str>>,
         limit: impl Into<Limit>,
@@ -158,22 +159,26 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     ///
     /// # Cancel safety
     /// Dropping the future drops the task, which never became part of the group. No slot is lost.
+    #[track_caller]
     pub fn spawn<F>(&mut self, task: F) -> impl Future<Output = ControlFlow<()>> + Send
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        launch(&self.owner.0, move |crew, own, shared| drop(start(crew, own, shared, task)))
+        launch(&self.owner.0, Claim::here(), move |crew, own, shared| {
+            drop(start(crew, own, shared, task))
+        })
     }
 
     /// As [`spawn`](Self::spawn), for a job that blocks. It runs on tokio's blocking threads.
     ///
     /// Nothing can interrupt it, so it keeps its slot, and holds up [`wait`](Self::wait), until it
     /// returns. A long one should look at the [`token`](Self::token).
+    #[track_caller]
     pub fn spawn_blocking<F>(&mut self, job: F) -> impl Future<Output = ControlFlow<()>> + Send
     where
         F: FnOnce() -> Result<T, E> + Send + 'static,
     {
-        launch(&self.owner.0, move |crew, own, shared| {
+        launch(&self.owner.0, Claim::here(), move |crew, own, shared| {
             crew.start_blocking(Job::new(async move { job() }, Record(shared)), own);
         })
     }
@@ -186,12 +191,13 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     ///
     /// # Panics
     /// Outside a tokio runtime.
+    #[track_caller]
     pub fn try_spawn<F>(&mut self, task: F) -> Result<(), Refused<F>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let crew = &self.owner.0;
-        match try_admit(crew) {
+        match try_admit(crew, &Claim::here()) {
             Ok((own, shared)) => start(crew, own, shared, task),
             Err(rejection) => Err(Refused::new(rejection, task)),
         }
@@ -269,6 +275,7 @@ where
 /// Waits for a slot of the group's and one of its shared limiter's, and gives both to `start`.
 async fn launch<T: Send + 'static, E: Send + 'static>(
     crew: &Team<T, E>,
+    claim: Claim,
     start: impl FnOnce(&Team<T, E>, Permit, Option<Permit>),
 ) -> ControlFlow<()> {
     // A producer that always finds a slot would otherwise never let its tasks run, or fail.
@@ -276,9 +283,9 @@ async fn launch<T: Send + 'static, E: Send + 'static>(
     if crew.check().is_err() {
         return ControlFlow::Break(());
     }
-    let own = match crew.engine.take_free(&Claim::new()) {
+    let own = match crew.engine.take_free(&claim) {
         Some(permit) => Ok(permit),
-        None => crew.engine.acquire().await,
+        None => crew.engine.acquire(&claim).await,
     };
     let own = match own {
         Ok(permit) => permit,
@@ -289,7 +296,7 @@ async fn launch<T: Send + 'static, E: Send + 'static>(
     };
     let mut shared = None;
     if let Some(limiter) = crew.front.shared() {
-        shared = Box::pin(crew.draw_on(&limiter)).await;
+        shared = Box::pin(crew.draw_on(&limiter, &claim)).await;
         if shared.is_none() {
             return ControlFlow::Break(());
         }
@@ -300,6 +307,7 @@ async fn launch<T: Send + 'static, E: Send + 'static>(
 
 fn try_admit<T: Send + 'static, E: Send + 'static>(
     crew: &Team<T, E>,
+    claim: &Claim,
 ) -> Result<(Permit, Option<Permit>), Rejection> {
     let lose = |rejection: &Rejection| {
         if rejection.reason() != Reason::Full {
@@ -307,8 +315,9 @@ fn try_admit<T: Send + 'static, E: Send + 'static>(
         }
     };
     crew.check()?;
-    let own = crew.engine.try_admit(&Claim::new(), Lane::SLOTS).inspect_err(lose)?;
-    let shared = crew.front.shared().map(|limiter| limiter.try_acquire()).transpose();
+    let own = crew.engine.try_admit(claim, Lane::SLOTS).inspect_err(lose)?;
+    let shared =
+        crew.front.shared().map(|limiter| limiter.engine.try_admit(claim, Lane::SLOTS)).transpose();
     let shared = shared.inspect_err(|rejection| {
         crew.engine.abort(rejection.reason());
         lose(rejection);

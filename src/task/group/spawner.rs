@@ -30,16 +30,17 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
     ///
     /// # Panics
     /// If it is the group's first task, and is added outside a tokio runtime.
+    #[track_caller]
     pub fn add<F>(&self, task: F) -> Result<(), Refused<F>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let shared = self.crew.front.shared();
-        self.crew.enter(self.arrive(), task, |task| self.job(task, shared))
+        let (shared, claim) = (self.crew.front.shared(), Claim::here());
+        self.crew.enter(self.arrive(&claim), task, |task| self.job(task, shared, claim))
     }
 
-    fn arrive(&self) -> Arrival {
-        let (crew, claim) = (&self.crew, &Claim::new());
+    fn arrive(&self, claim: &Claim) -> Arrival {
+        let crew = &self.crew;
         if let Err(rejection) = crew.check() {
             return Arrival::Refused(rejection);
         }
@@ -57,14 +58,14 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
         arrival
     }
 
-    fn job<F>(&self, task: F, shared: Option<Limiter>) -> Job<Batch<T, E>>
+    fn job<F>(&self, task: F, shared: Option<Limiter>, claim: Claim) -> Job<Batch<T, E>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let Some(shared) = shared else { return Job::new(task, Record(None)) };
         let crew = self.crew.clone();
         let drawing = async move {
-            let permit = crew.draw_on(&shared).await?;
+            let permit = crew.draw_on(&shared, &claim).await?;
             Some((task.await, permit))
         };
         Job::new(drawing, Drawn)

@@ -17,7 +17,10 @@ use super::{
     Refused,
     crew::{Crew, Front, Phase, Tally},
 };
-use crate::{ConfigError, Limit, Limiter, Reason, Rejection, Stats, WhenFull, rejection::or_panic};
+use crate::{
+    Claim, ConfigError, Limit, Limiter, Reason, Rejection, Stats, WhenFull, dump::Kind,
+    rejection::or_panic,
+};
 
 /// Runs a stream of jobs, a bounded number at once, and answers each one that it accepts.
 ///
@@ -80,12 +83,14 @@ impl Pool {
     ///
     /// # Errors
     /// If the limit is 0.
+    #[track_caller]
     pub fn try_new(
         name: impl Into<Arc<str>>,
         limit: impl Into<Limit>,
         when_full: impl Into<WhenFull>,
     ) -> Result<Self, ConfigError> {
-        let Limiter { engine } = Limiter::try_new(name, limit, when_full)?;
+        let Limiter { engine } =
+            Limiter::try_as(Kind::Pool, name.into(), limit.into(), when_full.into())?;
         let places = Places::of(&engine);
         let crew = Crew::new(engine, places);
         if Handle::try_current().is_ok() {
@@ -113,7 +118,7 @@ impl Pool {
     /// # Cancel safety
     /// Dropping the future drops the job, which the pool never had. No room is lost. To keep the
     /// job, [`reserve`](Self::reserve) first.
-    #[allow(clippy::manual_async_fn, reason = "the future is declared to be `Send`")]
+    #[track_caller]
     pub fn submit<F>(
         &self,
         job: F,
@@ -121,7 +126,8 @@ impl Pool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        async move { self.crew().take_on(self.crew().room().await, job) }
+        let claim = Claim::here();
+        async move { self.crew().take_on(self.crew().room(&claim).await, &claim, job) }
     }
 
     /// Hands `job` to the pool if there is room now, or the queue's policy makes some. Once the pool
@@ -132,11 +138,13 @@ impl Pool {
     ///
     /// # Panics
     /// If the pool has no runtime yet, and this is called outside one.
+    #[track_caller]
     pub fn try_submit<F>(&self, job: F) -> Result<Job<F::Output>, Refused<F>>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        self.crew().take_on(self.crew().try_room(), job)
+        let claim = &Claim::here();
+        self.crew().take_on(self.crew().try_room(claim), claim, job)
     }
 
     /// Waits for room as [`submit`](Self::submit) does, and holds it for a job that is yet to be made.
@@ -149,9 +157,10 @@ impl Pool {
     ///
     /// # Cancel safety
     /// Dropping the future gives up its turn. No room is lost.
-    #[allow(clippy::manual_async_fn, reason = "the future is declared to be `Send`")]
+    #[track_caller]
     pub fn reserve(&self) -> impl Future<Output = Result<Place, Rejection>> + Send {
-        async move { Ok(Place::new(self, self.crew().room().await?)) }
+        let claim = Claim::here();
+        async move { Ok(Place::new(self, self.crew().room(&claim).await?)) }
     }
 
     /// A token that is cancelled by [`cancel`](Self::cancel), and when a drain ends. Cancelling it

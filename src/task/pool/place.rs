@@ -44,42 +44,42 @@ pub(super) enum Room {
 
 impl Crew<Places> {
     #[inline]
-    fn free_slot(&self) -> Result<Option<Room>, Rejection> {
+    fn free_slot(&self, claim: &Claim) -> Result<Option<Room>, Rejection> {
         self.bind();
         self.check_open()?;
-        Ok(self.engine.take_free(&Claim::new()).map(Room::Slot))
+        Ok(self.engine.take_free(claim).map(Room::Slot))
     }
 
     #[inline]
-    pub(super) fn try_room(&self) -> Result<Room, Rejection> {
-        if let Some(slot) = self.free_slot()? {
+    pub(super) fn try_room(&self, claim: &Claim) -> Result<Room, Rejection> {
+        if let Some(slot) = self.free_slot(claim)? {
             return Ok(slot);
         }
         match &self.front.0 {
             Some(places) => match places.try_acquire() {
                 Ok(place) => place.forget(),
                 Err(_) if places.is_closed() => return Err(self.engine.refuse(Reason::Closed)),
-                Err(_) => return self.engine.try_admit(&Claim::new(), Lane::SLOTS).map(Room::Slot),
+                Err(_) => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
             },
             None if self.engine.has_places() => {}
-            None => return self.engine.try_admit(&Claim::new(), Lane::SLOTS).map(Room::Slot),
+            None => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
         }
         Ok(Room::Queue)
     }
 
-    pub(super) async fn room(&self) -> Result<Room, Rejection> {
+    pub(super) async fn room(&self, claim: &Claim) -> Result<Room, Rejection> {
         // A producer that always finds room would otherwise never let its jobs run.
         tokio::task::coop::consume_budget().await;
         let Some(places) = &self.front.0 else {
             if self.engine.when_full() != WhenFull::Wait {
-                return self.try_room();
+                return self.try_room(claim);
             }
-            return match self.free_slot()? {
+            return match self.free_slot(claim)? {
                 Some(slot) => Ok(slot),
-                None => self.engine.acquire().await.map(Room::Slot),
+                None => self.engine.acquire(claim).await.map(Room::Slot),
             };
         };
-        if let Some(slot) = self.free_slot()? {
+        if let Some(slot) = self.free_slot(claim)? {
             return Ok(slot);
         }
         let place = match places.try_acquire() {
@@ -94,6 +94,7 @@ impl Crew<Places> {
     pub(super) fn take_on<F>(
         self: &Arc<Self>,
         room: Result<Room, Rejection>,
+        claim: &Claim,
         future: F,
     ) -> Result<Job<F::Output>, Refused<F>>
     where
@@ -101,16 +102,16 @@ impl Crew<Places> {
     {
         let arrival = match room {
             Ok(Room::Slot(permit)) => Arrival::Admitted(permit),
-            Ok(Room::Queue) => self.arrive(),
+            Ok(Room::Queue) => self.arrive(claim),
             Err(rejection) => Arrival::Refused(rejection),
         };
         let (reply, answer) = answer::channel();
         self.enter(arrival, future, |future| crew::Job::new(future, reply)).map(|()| answer)
     }
 
-    fn arrive(&self) -> Arrival {
+    fn arrive(&self, claim: &Claim) -> Arrival {
         let arrival = match self.check_open() {
-            Ok(()) => self.engine.arrive(&Claim::new(), Wants::SLOT),
+            Ok(()) => self.engine.arrive(claim, Wants::SLOT),
             Err(rejection) => Arrival::Refused(rejection),
         };
         if !matches!(arrival, Arrival::Waiting(_)) {
@@ -135,12 +136,13 @@ impl Place {
 
     /// Submits `job`, without waiting. If the pool has begun to shut down since the place was
     /// reserved, the answer says so.
+    #[track_caller]
     pub fn submit<F>(mut self, job: F) -> Job<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
         let room = self.room.take().expect("a place is used once");
-        self.crew.take_on(Ok(room), job).unwrap_or_else(|refused| {
+        self.crew.take_on(Ok(room), &Claim::here(), job).unwrap_or_else(|refused| {
             let rejection = refused.rejection().clone();
             let (reply, answer) = answer::channel();
             self.crew.turn_away(crew::Job::new(refused.into_inner(), reply), rejection);

@@ -20,7 +20,7 @@ use tower::Service;
 ///
 /// # Panics
 /// `call` panics on an instance that has not been made ready since its last call.
-pub(crate) struct Probe<T = usize> {
+pub struct Probe<T = usize> {
     shared: Arc<Shared<T>>,
     id: u64,
     is_ready: bool,
@@ -28,7 +28,7 @@ pub(crate) struct Probe<T = usize> {
 
 /// How a [`Probe`] fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ProbeError<T = usize> {
+pub enum ProbeError<T = usize> {
     /// The call with this request was told to [`fail`](Probe::fail).
     Failed(T),
     /// From `poll_ready`, after [`Readiness::Broken`].
@@ -37,9 +37,12 @@ pub(crate) enum ProbeError<T = usize> {
 
 /// What a [`Probe`]'s `poll_ready` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Readiness {
+pub enum Readiness {
+    /// Ready.
     Ready,
+    /// Not ready, until it is told otherwise.
     Pending,
+    /// It fails, with [`ProbeError::Broken`].
     Broken,
 }
 
@@ -80,17 +83,17 @@ impl<T> Shared<T> {
 
 impl<T: Clone + PartialEq> Probe<T> {
     /// Answers at once.
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         Self::build(false, None)
     }
 
     /// Holds every call until it is released or failed.
-    pub(crate) fn holding() -> Self {
+    pub fn holding() -> Self {
         Self::build(true, None)
     }
 
     /// Ends each call after the time that `delay` gives for its request, on tokio's clock.
-    pub(crate) fn taking(delay: impl Fn(&T) -> Duration + Send + Sync + 'static) -> Self {
+    pub fn taking(delay: impl Fn(&T) -> Duration + Send + Sync + 'static) -> Self {
         Self::build(false, Some(Box::new(delay)))
     }
 
@@ -110,22 +113,22 @@ impl<T: Clone + PartialEq> Probe<T> {
     }
 
     /// Lets one call with this request answer, whether it is running or still to come.
-    pub(crate) fn release(&self, request: T) {
+    pub fn release(&self, request: T) {
         self.decide(request, Outcome::Answer);
     }
 
     /// Makes one call with this request fail, whether it is running or still to come.
-    pub(crate) fn fail(&self, request: T) {
+    pub fn fail(&self, request: T) {
         self.decide(request, Outcome::Fail);
     }
 
     /// Makes the future of one call with this request panic with `"the probe was told to panic"`.
-    pub(crate) fn panic_on(&self, request: T) {
+    pub fn panic_on(&self, request: T) {
         self.decide(request, Outcome::Panic);
     }
 
     /// Releases every call, and holds no more.
-    pub(crate) fn release_all(&self) {
+    pub fn release_all(&self) {
         self.change(|state| {
             state.is_holding = false;
             state.running.values_mut().filter_map(Option::take).collect()
@@ -133,7 +136,7 @@ impl<T: Clone + PartialEq> Probe<T> {
     }
 
     /// Changes what `poll_ready` says from now on.
-    pub(crate) fn set_readiness(&self, readiness: Readiness) {
+    pub fn set_readiness(&self, readiness: Readiness) {
         self.change(|state| {
             state.readiness = readiness;
             mem::take(&mut state.unready).into_values().collect()
@@ -141,23 +144,23 @@ impl<T: Clone + PartialEq> Probe<T> {
     }
 
     /// The requests that it has been called with, in order.
-    pub(crate) fn started(&self) -> Vec<T> {
+    pub fn started(&self) -> Vec<T> {
         self.shared.lock().started.clone()
     }
 
     /// The requests that are running, oldest first.
-    pub(crate) fn running(&self) -> Vec<T> {
+    pub fn running(&self) -> Vec<T> {
         let state = self.shared.lock();
         state.running.keys().map(|&call| state.started[call].clone()).collect()
     }
 
     /// The requests whose futures were dropped before they ended, in order.
-    pub(crate) fn cancelled(&self) -> Vec<T> {
+    pub fn cancelled(&self) -> Vec<T> {
         self.shared.lock().cancelled.clone()
     }
 
     /// The most calls that have run at once.
-    pub(crate) fn peak(&self) -> usize {
+    pub fn peak(&self) -> usize {
         self.shared.lock().peak
     }
 
@@ -211,6 +214,12 @@ impl<T: Clone + PartialEq> Service<T> for Probe<T> {
     }
 }
 
+impl<T: Clone + PartialEq> Default for Probe<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<T> Clone for Probe<T> {
     /// The clone is not ready, whatever this one is.
     fn clone(&self) -> Self {
@@ -238,7 +247,7 @@ impl<T> fmt::Debug for Probe<T> {
 
 /// One call of a [`Probe`].
 #[must_use = "futures do nothing unless polled"]
-pub(crate) struct ProbeFuture<T: Clone> {
+pub struct ProbeFuture<T: Clone> {
     shared: Arc<Shared<T>>,
     call: usize,
     delay: Option<Pin<Box<Sleep>>>,
@@ -268,6 +277,12 @@ impl<T: Clone + PartialEq> Future for ProbeFuture<T> {
             Some(Outcome::Fail) => Poll::Ready(Err(ProbeError::Failed(request))),
             Some(Outcome::Panic) => panic!("the probe was told to panic"),
         }
+    }
+}
+
+impl<T: Clone> fmt::Debug for ProbeFuture<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProbeFuture").finish_non_exhaustive()
     }
 }
 
