@@ -85,8 +85,8 @@ impl Queue {
     /// draining, since the oldest are then about to give up. A newcomer to a full queue evicts the
     /// oldest.
     ///
-    /// It measures the mean service time for itself. When overload has stood for 32 of them,
-    /// whoever has waited 3 is refused with [`Reason::Timeout`](crate::Reason::Timeout). Nobody
+    /// It measures the mean service time for itself. When overload has stood for 32 of them (128
+    /// if it is mild), whoever has waited 3 is refused with [`Reason::Timeout`](crate::Reason::Timeout). Nobody
     /// waits past [`max_wait`](Self::max_wait), or without one past 30 s or 64 service times,
     /// whichever is longer.
     ///

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::runtime::Runtime;
-use tower::BoxError;
+use tower::{BoxError, Layer};
+use tower_bounded::{CeilingLayer, Limiter, Queue};
 
 use crate::{
     contenders::{Contender, in_paused_time},
-    model::{Crowding, Kind, Scenario, Tally},
+    model::{Crowding, Dependency, Kind, Scenario, Tally, run},
 };
 
 /// One run of each kind, in the order of [`Kind::ALL`].
@@ -49,21 +50,34 @@ pub fn models(seed: u64) -> Result<(), BoxError> {
     header("Dependency");
     for (at, crowding) in (0..).zip(Crowding::ALL) {
         let draw =
-            |n| ours(Kind::ALL.map(|kind| Scenario::draw(kind, crowding, seed + 5 * at + n)));
-        row(&format!("{crowding:?}"), &[0, 1, 2, 3, 4].map(draw));
+            |n| ours(Kind::ALL.map(|kind| Scenario::draw(kind, crowding, seed + 3 * at + n)));
+        row(&format!("{crowding:?}"), &[0, 1, 2].map(draw));
     }
     Ok(())
 }
 
-/// Ours at each service time, for 1,500 of them.
+/// Ours at each service time, for 1,000 of them. At 1 ms the timer's rounding doubles the time
+/// that a slot is held, so the best of four fixed limits shows what is left to be had.
 pub fn speeds(seed: u64) -> Result<(), BoxError> {
     header("Service time");
-    for service_time in [1, 5, 200, 2000].map(Duration::from_millis) {
-        let at_speed = |scenario| Scenario { service_time, length: 1500.0, ..scenario };
-        let draws = [0, 1, 2].map(|n| ours(scenarios(seed + n).map(at_speed)));
-        row(&format!("{service_time:?}"), &draws);
+    for service_time in [1, 5, 2000].map(Duration::from_millis) {
+        let at_speed = |scenario| Scenario { service_time, length: 1000.0, ..scenario };
+        let draws = [0, 1].map(|n| scenarios(seed + n).map(at_speed));
+        row(&format!("{service_time:?}"), &draws.map(ours));
+        if service_time.as_millis() == 1 {
+            row("1ms, best fixed limit", &draws.map(|draw| draw.map(best_fixed)));
+        }
     }
     Ok(())
+}
+
+fn best_fixed(scenario: Scenario) -> Tally {
+    let tallies = [1.0, 1.3, 1.6, 2.0].map(|share| {
+        let limit = (share * scenario.workers as f64).round() as usize;
+        let layer = CeilingLayer::new(&Limiter::new("fixed", limit, Queue::adaptive(512)));
+        in_paused_time(async { run(scenario, layer.layer(Dependency::start(scenario))).await })
+    });
+    tallies.into_iter().max_by(|a, b| a.goodput.total_cmp(&b.goodput)).expect("there are four")
 }
 
 fn header(title: &str) {

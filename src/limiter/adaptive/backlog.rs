@@ -9,6 +9,8 @@ const LONGEST_FRESH: f64 = 0.5;
 /// Once it has stood this many service times, it sheds whoever has waited the other many. Until
 /// then it may be a burst, whose backlog will be served when it is over.
 const GRACE: (f64, Duration) = (32.0, Duration::from_millis(100));
+/// The same, for a queue that is served nearly as fast as it is joined, and may well clear.
+const MILD_GRACE: (f64, Duration) = (128.0, Duration::from_millis(400));
 const STALE: (f64, Duration) = (3.0, Duration::from_millis(5));
 /// The longest wait of all, for when nothing ends.
 const BACKSTOP: (f64, Duration) = (64.0, Duration::from_secs(30));
@@ -36,6 +38,9 @@ pub(in crate::limiter) struct Backlog {
     check: Option<(Instant, usize)>,
     has_grown: bool,
     standing_since: Option<Instant>,
+    /// How many have joined, and how many have ended, while it has stood.
+    joined: u64,
+    served: u64,
 }
 
 impl Backlog {
@@ -45,6 +50,7 @@ impl Backlog {
 
     pub(in crate::limiter) fn join(&mut self) {
         self.has_grown = true;
+        self.joined += u64::from(self.is_standing());
     }
 
     /// The oldest gave up. If that took a while, those behind it are about to as well.
@@ -60,7 +66,7 @@ impl Backlog {
             self.measure(last, levels);
         }
         let Some(oldest) = oldest else {
-            (self.check, self.standing_since) = (None, None);
+            (self.check, self.standing_since, self.joined, self.served) = (None, None, 0, 0);
             return;
         };
         let Some(one) = self.service_seconds.filter(|_| !self.is_standing()) else { return };
@@ -84,8 +90,10 @@ impl Backlog {
         // What pushes back on a queue need not keep any call running.
         let slots = last.in_flight.max(1) as f64;
         self.slot_seconds += slots * (levels.now - last.now).as_secs_f64();
-        self.endings += levels.ended.saturating_sub(last.ended) as f64;
-        if levels.ended > last.ended && self.endings >= 3.0 {
+        let ended = levels.ended.saturating_sub(last.ended);
+        self.endings += ended as f64;
+        self.served += if self.is_standing() { ended } else { 0 };
+        if ended > 0 && self.endings >= 3.0 {
             self.service_seconds = Some(self.slot_seconds / self.endings);
             if self.endings > (2.0 * slots).max(32.0) {
                 (self.slot_seconds, self.endings) = (self.slot_seconds / 2.0, self.endings / 2.0);
@@ -104,8 +112,10 @@ impl Backlog {
             let seconds = service_times * self.service_seconds.unwrap_or(0.0);
             Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(least)
         };
+        let is_mild = (1..self.served + self.served / 3).contains(&self.joined);
+        let grace = span(if is_mild { MILD_GRACE } else { GRACE });
         let stale = self.standing_since.filter(|_| can_go_stale).and_then(|standing| {
-            Some(since.checked_add(span(STALE))?.max(standing.checked_add(span(GRACE))?))
+            Some(since.checked_add(span(STALE))?.max(standing.checked_add(grace)?))
         });
         let latest = since.checked_add(max_wait.unwrap_or_else(|| span(BACKSTOP)));
         stale.into_iter().chain(latest).min()

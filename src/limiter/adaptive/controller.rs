@@ -13,11 +13,17 @@ const FIRST_LIMIT: f64 = 4.0;
 const MOST_SLOTS: f64 = 1e6;
 
 /// The first step goes to this share of the demand, up to this many slots.
-const FIRST_SHARE: f64 = 0.66;
+const FIRST_SHARE: f64 = 0.5;
 const FIRST_STEP_SLOTS: f64 = 46.0;
+/// How far too low the first reading is, and how much less certain, in standard deviations.
+const FIRST_BIAS: f64 = 0.4;
+const FIRST_DOUBT: f64 = 0.6;
 /// For this many latencies from the start, each success lets a filling queue have this many slots.
-const RUSH_LATENCIES: f64 = 3.5;
-const RUSH_SLOTS: f64 = 16.0;
+const RUSH_LATENCIES: f64 = 3.1;
+const RUSH_SLOTS: f64 = 20.0;
+/// The first few latencies are short, and later ones may be crowded.
+const RUSH_STRETCH: f64 = 1.5;
+const RUSH_DEMAND: f64 = 1.1;
 const RUSH_DEPTH: f64 = 0.6;
 
 /// A window lasts this many latencies and calls, and more calls if they vary widely.
@@ -49,6 +55,8 @@ const PRICE_DOWN: f64 = 0.97;
 const REGRET_FADING: f64 = 0.084;
 /// However sure the belief is, it is tested after this many windows.
 const LONGEST_UNPROBED: f64 = 100.0;
+
+const TELLING_RISE: f64 = 0.15;
 
 // The largest steps, as ratios to the load.
 const MOST_GROWTH: f64 = 1.75;
@@ -87,6 +95,7 @@ pub(super) struct Controller {
     window: Window,
     readings: u64,
     last_step: f64,
+    last_latency: f64,
     /// The mean latency of recent windows, and one call's variance.
     seconds: f64,
     variance: f64,
@@ -115,6 +124,7 @@ impl Controller {
             window: Window::default(),
             readings: 0,
             last_step: 0.0,
+            last_latency: 0.0,
             seconds: 0.0,
             variance: 0.25,
             usual_seconds: 0.005,
@@ -144,11 +154,13 @@ impl Controller {
             (self.limit, self.stuck_since) = ((self.limit + 1.0).min(self.bounds.1), None);
         }
         // A wide dependency would overflow its queue before the first few readings were in.
-        let Some((start, seconds)) = self.start else { return };
+        let Some((start, first)) = self.start else { return };
+        let seconds = self.usual_seconds.clamp(first, RUSH_STRETCH * first);
         if queued >= RUSH_DEPTH * places
-            && now - start < RUSH_LATENCIES * seconds
+            && now - start < RUSH_LATENCIES * first
             && self.last_cut < start
-            && self.limit < self.demand(now, queued, seconds).min(RUSH_SLOTS * self.successes)
+            && self.limit
+                < (RUSH_DEMAND * self.demand(now, queued, seconds)).min(RUSH_SLOTS * self.successes)
         {
             (self.limit, self.last_step) = ((self.limit + 2.0).min(self.bounds.1), 1.0);
             if self.readings > 0 {
@@ -260,18 +272,28 @@ impl Controller {
         let variance = OVERLAP * self.variance.max(window.variance() / 2.0) / window.calls
             + LEAST_ERROR.powi(2)
             + (STEP_ERROR * self.last_step).powi(2);
-        let reading = Reading { slots, latency: window.latency(), variance };
+        let mut reading = Reading { slots, latency: window.latency(), variance };
+        if self.readings == 0 {
+            // The first calls to end are the quick ones, by as much as calls differ.
+            let spread = window.variance().sqrt().min(0.5);
+            reading.latency += FIRST_BIAS * spread;
+            reading.variance += (FIRST_DOUBT * spread).powi(2);
+        }
         // A limit that is far from being reached is left as it is, so that idling cannot move it.
         let is_idle = !window.was_full && 2.5 * slots < self.limit;
 
         self.belief.learn(reading, self.limit);
         self.readings += 1;
+        let rise = reading.latency - std::mem::replace(&mut self.last_latency, reading.latency);
         let is_first = self.readings == 1;
         self.seconds += (seconds - self.seconds) * if is_first { 1.0 } else { weight(10.0) };
 
         let hold = (self.belief.quantile(HOLD_QUANTILE) * (1.0 + HOLD_MARGIN)).round();
         let limit = if is_first {
             self.first_step(now, queued)
+        } else if window.was_full && self.last_step > 0.3 && rise > TELLING_RISE {
+            // Latency is still climbing after a large step up, so the reading flatters it.
+            self.limit.min(hold)
         } else if window.was_full {
             self.hold_or_probe(hold, slots)
         } else if is_idle || hold > 2.0 * slots {
