@@ -20,6 +20,8 @@ const NEW_BASE: f64 = 0.0007;
 const ALL_NEW: f64 = 0.009;
 /// That it does its best throughput again: lost workers are back, or slower ones are more.
 const RECOVERY: f64 = 0.04;
+/// That it is as fast as it ever was, and only seems slower because it is crowded.
+const OLD_BASE: f64 = 0.1;
 /// That it has not changed, but we were wrong. This is what undoes drift.
 const MISTAKE: f64 = 0.0015;
 
@@ -97,6 +99,8 @@ pub(super) struct Belief {
     overall: Option<Account>,
     /// The highest throughput seen, slowly forgotten.
     best_throughput: f64,
+    /// The lowest base seen, forgotten likewise.
+    best_base: f64,
 }
 
 impl Belief {
@@ -108,8 +112,12 @@ impl Belief {
             Candidate { slots, capacity: slots.ln(), width, by_power: [account; POWERS.len()] }
         };
         let all = std::iter::successors(Some(1.0), |&at| (at < most_slots).then(|| next(at)));
-        let mut belief =
-            Self { candidates: all.map(candidate).collect(), overall: None, best_throughput: -1e3 };
+        let mut belief = Self {
+            candidates: all.map(candidate).collect(),
+            overall: None,
+            best_throughput: -1e3,
+            best_base: 1e3,
+        };
         belief.normalise();
         belief
     }
@@ -120,11 +128,14 @@ impl Belief {
         if overall.variance < 0.02 {
             let throughput = self.quantile(0.2).ln().min(load) - overall.base;
             self.best_throughput = throughput.max(self.best_throughput - 0.001);
+            self.best_base = overall.base.min(self.best_base + 0.001);
         }
         // Nothing above the limit is ever seen, so changes there must not build on each other.
         let centre = self.quantile(0.5).min(1.3 * limit).ln();
         let recovered = self.best_throughput + overall.base;
         let recovery = if recovered > centre + 0.4 { RECOVERY } else { 0.0 };
+        let old = Account { base: self.best_base.min(overall.base), variance: 0.01, ..overall };
+        let old_base = if overall.base > old.base + 0.4 { OLD_BASE } else { 0.0 };
         // Noisy readings each say little, so they must be remembered for longer.
         let pace = (0.02 / reading.variance).min(1.0).powf(0.65);
         let wander = pace * BASE_WANDER * BASE_WANDER;
@@ -150,6 +161,7 @@ impl Belief {
                     after(account.chance + share * mistake, *account, wander),
                     after(share * moved, overall, wander),
                     after(account.chance * new_base + share * all_new, overall, 0.7),
+                    after(share * old_base * far, old, 0.0),
                 ]);
             }
         }

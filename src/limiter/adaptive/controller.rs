@@ -49,6 +49,7 @@ const HOLD_MARGIN: f64 = 0.015;
 const PROBE_UP: f64 = 0.064;
 const PROBE_DOWN: f64 = 0.11;
 const PROBE_ERRORS: f64 = 0.9;
+const SMALL_PROBE: f64 = 0.5;
 /// The regret that pays for a probe, by its size.
 const PRICE_UP: f64 = 1.5;
 const PRICE_DOWN: f64 = 0.97;
@@ -319,10 +320,14 @@ impl Controller {
         let capacity = self.belief.quantile(HOLD_QUANTILE);
         // A probe costs as much as its size, and tells as much as its square.
         let error = PROBE_ERRORS * (self.variance / self.window.calls).sqrt();
-        let up = (hold * (PROBE_UP + error).exp()).round().max(hold + 1.0);
+        // Probes of one size could not tell a near knee and a gentle rise from a far and a steep.
+        let size = if self.readings.is_multiple_of(2) { 1.0 } else { SMALL_PROBE };
+        let up = (hold * (size * (PROBE_UP + error)).exp()).round().max(hold + 1.0);
         let down = (capacity / (PROBE_DOWN + error).exp()).round().min(capacity - 1.0).max(1.0);
-        let prices =
-            [PRICE_UP * (up / hold).ln().min(0.4), PRICE_DOWN * (capacity / down).ln().max(0.01)];
+        let prices = [
+            PRICE_UP * (PROBE_UP + error).max((1.0 / hold).ln_1p()).min(0.4),
+            PRICE_DOWN * (capacity / down).ln().max(0.01),
+        ];
         for ((regret, windows), more) in self.unprobed.iter_mut().zip(self.belief.regrets(capacity))
         {
             *regret += more - REGRET_FADING * *regret;
