@@ -318,11 +318,8 @@ impl State {
 
     #[inline]
     pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
-        if let (Err(Reason::Cancelled | Reason::Timeout | Reason::Deadline), Some(backlog)) =
-            (answer, &mut self.backlog)
-            && self.waiters.oldest() == Some(id)
-        {
-            backlog.lose_oldest(step.now, self.waiters[id].since);
+        if let Err(Reason::Cancelled | Reason::Timeout | Reason::Deadline) = answer {
+            self.note_giving_up(step.now, id);
         }
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);

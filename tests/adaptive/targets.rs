@@ -36,7 +36,7 @@ async fn goodput_is_96_percent_on_average_and_92_at_worst() {
 #[tokio::test(start_paused = true)]
 async fn at_three_times_capacity_p99_is_within_four_service_times_at_any_speed() {
     for service_time in [ms(5), ms(100), ms(2000)] {
-        let scenario = Scenario { service_time, length: 600.0, ..small(Kind::Steady) };
+        let scenario = Scenario { service_time, ..small(Kind::Steady) };
         let tally = through(&adaptive(), scenario).await;
         assert!(tally.p99() <= 4.0, "{service_time:?}: {}", tally.p99());
         assert!(tally.goodput >= 0.92, "{service_time:?}: {}", tally.goodput);

@@ -26,6 +26,7 @@ use self::{
 };
 use super::{
     engine::Engine,
+    list::Id,
     state::{State, Step},
 };
 use crate::{ConfigError, observe::Report, rejection::Problem, slots::Slots};
@@ -206,6 +207,15 @@ impl State {
         let oldest = self.waiters.oldest().map(|oldest| self.waiters[oldest].since);
         if let Some(backlog) = &mut self.backlog {
             backlog.observe(levels, oldest);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_giving_up(&mut self, now: Instant, id: Id) {
+        if let Some(backlog) = &mut self.backlog
+            && self.waiters.oldest() == Some(id)
+        {
+            backlog.lose_oldest(now, self.waiters[id].since);
         }
     }
 
