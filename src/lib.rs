@@ -25,6 +25,8 @@
 //! | Batch | every result and error is kept | [`FanOutLayer::collecting`], [`Group::collecting`] | `WaitGroup` with `errors.Join` |
 //! | Stream of jobs | drain or cancel at shutdown | [`Pool`] | worker pool |
 //! | Stream of values | wait, drop or spill | [`channel()`] | buffered channel |
+//! | Between services | slow down | [`RateLimitLayer`] | `rate.Limiter` |
+//! | Between services | stop calling | [`BreakerLayer`] | circuit breaker |
 //!
 //! # Features
 //!
@@ -33,6 +35,7 @@
 //! | `http` | yes | `.http()` on the layers |
 //! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
 //! | `task` | yes | [`Group`], [`Pool`] and [`channel()`] |
+//! | `rate`, `breaker` | yes | [`RateLimitLayer`] and [`BreakerLayer`] |
 //! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
 //! | `tracing` | no | events when dropping starts or stops and when a limit moves; spans follow jobs |
 //! | `serde` | no | `Serialize` for [`Dump`] and [`Stats`] |
@@ -56,6 +59,12 @@ pub mod task;
 pub mod testing;
 mod wake;
 
+#[cfg(feature = "breaker")]
+#[doc(inline)]
+pub use layer::breaker::{Breaker, BreakerLayer, BreakerState};
+#[cfg(feature = "rate")]
+#[doc(inline)]
+pub use layer::rate::{Rate, RateLimitLayer};
 #[doc(inline)]
 pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
 pub use limiter::{Claim, Limit, Limiter, Outcome, Permit, Queue, Unfinished, WhenFull};

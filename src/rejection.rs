@@ -1,6 +1,6 @@
 //! The two errors: work that was refused, and a setting that cannot work.
 
-use std::{error::Error, fmt, sync::Arc};
+use std::{error::Error, fmt, sync::Arc, time::Duration};
 
 /// Why work was refused or given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,12 @@ pub enum Reason {
     Spilled,
     /// Its channel was full, and the channel's sink failed to store it.
     SpillFailed,
+    /// Its rate, or its key's, is used up.
+    RateLimited,
+    /// Its key was new to a rate that already tracks as many keys as it may.
+    KeysFull,
+    /// The breaker is open, or has all the probes that it needs.
+    BreakerOpen,
     /// Its client stopped reading or sending, and the slot was taken back. It had been admitted,
     /// so it counts as aborted and not as dropped.
     Stalled,
@@ -36,7 +42,7 @@ pub enum Reason {
 
 impl Reason {
     /// The reasons that count as drops, in the order of their discriminants.
-    pub(crate) const DROPS: [Self; 11] = [
+    pub(crate) const DROPS: [Self; 14] = [
         Self::Full,
         Self::Evicted,
         Self::Timeout,
@@ -48,6 +54,9 @@ impl Reason {
         Self::Cost,
         Self::Spilled,
         Self::SpillFailed,
+        Self::RateLimited,
+        Self::KeysFull,
+        Self::BreakerOpen,
     ];
 
     /// The value of the `reason` label in metrics, such as `"full"`.
@@ -64,6 +73,9 @@ impl Reason {
             Self::Cost => "cost",
             Self::Spilled => "spilled",
             Self::SpillFailed => "spill_failed",
+            Self::RateLimited => "rate_limited",
+            Self::KeysFull => "keys_full",
+            Self::BreakerOpen => "breaker_open",
             Self::Stalled => "stalled",
         }
     }
@@ -83,6 +95,9 @@ impl fmt::Display for Reason {
             Self::Cost => "it costs more slots than the limit has",
             Self::Spilled => "it is full, and the value went to its sink",
             Self::SpillFailed => "it is full, and its sink failed",
+            Self::RateLimited => "its rate is used up",
+            Self::KeysFull => "too many other keys are active",
+            Self::BreakerOpen => "the breaker is open",
             Self::Stalled => "the client stalled while others needed its slot",
         })
     }
@@ -96,11 +111,29 @@ impl fmt::Display for Reason {
 pub struct Rejection {
     name: Arc<str>,
     reason: Reason,
+    /// Milliseconds, or zero. They fit in the padding, so no caller's `Result` is larger for them.
+    retry_after: [u8; 7],
 }
 
 impl Rejection {
     pub(crate) fn new(name: &Arc<str>, reason: Reason) -> Self {
-        Self { name: name.clone(), reason }
+        Self { name: name.clone(), reason, retry_after: [0; 7] }
+    }
+
+    #[cfg(any(feature = "rate", feature = "breaker"))]
+    pub(crate) fn for_another(self, wait: Duration) -> Self {
+        let millis = wait.as_nanos().div_ceil(1_000_000).min((1 << 56) - 1);
+        let [retry_after @ .., _] = (millis as u64).to_le_bytes();
+        Self { retry_after, ..self }
+    }
+
+    /// The reason that picks its status. A rate's queue overflows because the rate is used up.
+    #[cfg(feature = "http")]
+    pub(crate) fn cause(&self) -> Reason {
+        match (self.reason, self.retry_after()) {
+            (Reason::Full | Reason::Evicted | Reason::Timeout, Some(_)) => Reason::RateLimited,
+            (reason, _) => reason,
+        }
     }
 
     /// The name of the limiter or layer that refused.
@@ -111,6 +144,14 @@ impl Rejection {
     /// Why it refused.
     pub fn reason(&self) -> Reason {
         self.reason
+    }
+
+    /// How long from the refusal until a retry could be admitted, rounded up to a millisecond. Only
+    /// a rate and an open breaker know that. Nothing is reserved for the retry.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let mut millis = [0; 8];
+        millis[..7].copy_from_slice(&self.retry_after);
+        Some(Duration::from_millis(u64::from_le_bytes(millis))).filter(|wait| !wait.is_zero())
     }
 }
 
@@ -124,7 +165,7 @@ impl Error for Rejection {
     /// The gRPC status of its reason, which is where tonic looks when it is given a boxed error.
     #[cfg(feature = "tonic")]
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(crate::http::status_of(self.reason))
+        Some(crate::http::status_of(self.cause()))
     }
 }
 
@@ -141,9 +182,23 @@ pub(crate) enum Problem {
     ZeroBatchLimit,
     ZeroKeyLimit,
     ZeroBound,
+    #[cfg(any(feature = "rate", feature = "breaker"))]
+    Said(&'static str),
+    /// The bits of an `f64`.
+    #[cfg(feature = "breaker")]
+    FailureRate(u64),
+    #[cfg(feature = "breaker")]
+    CrossedBackoff(Duration, Duration),
     BoundedFixed(usize),
-    CrossedBounds { min: usize, max: usize },
-    OutOfBounds { limit: usize, min: usize, max: usize },
+    CrossedBounds {
+        min: usize,
+        max: usize,
+    },
+    OutOfBounds {
+        limit: usize,
+        min: usize,
+        max: usize,
+    },
 }
 
 impl ConfigError {
@@ -158,6 +213,19 @@ impl fmt::Display for ConfigError {
         match self.problem {
             Problem::ZeroLimit => f.write_str(
                 "a limit of 0 would never admit anything; use 1 or more, or `close()` to stop it",
+            ),
+            #[cfg(any(feature = "rate", feature = "breaker"))]
+            Problem::Said(message) => f.write_str(message),
+            #[cfg(feature = "breaker")]
+            Problem::FailureRate(bits) => write!(
+                f,
+                "`failure_rate({})` is no share of the calls; use more than 0 and at most 1",
+                f64::from_bits(bits)
+            ),
+            #[cfg(feature = "breaker")]
+            Problem::CrossedBackoff(first, longest) => write!(
+                f,
+                "a first pause of {first:?} is above the longest, {longest:?}; lower the one or raise the other"
             ),
             Problem::ZeroBound => f.write_str(
                 "at a limit of 0 nothing would be admitted; give `min` and `max` 1 or more",

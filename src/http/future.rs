@@ -86,11 +86,13 @@ impl Entry {
             Ground::Allowed => (None, Passage::Allowed),
             Ground::Unqueued(provisional, claim) => (Some(provisional), Passage::Unqueued(claim)),
         };
-        let hold = Hold::new(permit, provisional, settings);
+        let is_outbound = settings.is_outbound(request);
+        let hold = Hold::new(permit, provisional, settings, is_outbound);
         Pass::attach(request.extensions_mut(), &hold.0, passage);
-        let upload = read_ahead.or_else(|| Upload::take(request.body_mut()));
+        let upload =
+            read_ahead.or_else(|| (!is_outbound).then(|| Upload::take(request.body_mut()))?);
         let has_upload =
-            upload.map(|upload| upload.put_back(request.body_mut(), &hold.0)).is_some();
+            upload.map(|upload| upload.put_back(request.body_mut(), Some(&hold.0))).is_some();
         Self { hold, has_upload }
     }
 }
@@ -101,18 +103,36 @@ pub(super) enum Gate<S> {
     Relay(Relay, Arc<Shared<S>>, Claim),
 }
 
-struct Waiting<S, B> {
+pub(super) struct Waiting<S, B> {
     gate: Gate<S>,
     request: Option<Request<B>>,
     upload: Option<Upload>,
     appetite: Appetite,
-    settings: Arc<Settings>,
+    pub(super) settings: Arc<Settings>,
     /// Those of the layer whose queue it is in.
     host: Arc<Settings>,
 }
 
 impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Called<S::Future, Entry, S::Error>> {
+    pub(super) fn new(
+        gate: Gate<S>,
+        mut request: Request<B>,
+        host: Arc<Settings>,
+        settings: Arc<Settings>,
+    ) -> Box<Self> {
+        // Reading a client's own upload ahead would only take away its backpressure.
+        let is_served = !settings.is_outbound(&request);
+        let upload = is_served.then(|| Upload::take(request.body_mut())).flatten();
+        let appetite = Appetite::of(&request);
+        Box::new(Self { gate, request: Some(request), upload, appetite, settings, host })
+    }
+
+    /// `enter` gives the request its permit, and back what was read of its upload.
+    pub(super) fn poll<G>(
+        &mut self,
+        cx: &mut Context<'_>,
+        enter: impl FnOnce(&mut Request<B>, Option<Upload>, &Arc<Settings>, Permit) -> G,
+    ) -> Poll<Called<S::Future, G, S::Error>> {
         let settings = &self.settings;
         if let Gate::Relay(relay, service, claim) = &mut self.gate
             && let Poll::Ready(permit) = relay.poll(cx).map_err(Failure::Refused)?
@@ -125,13 +145,7 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
         if let Gate::Own(admission) = &mut self.gate {
             let called = admission.poll_call(cx, |permit| {
                 let mut request = self.request.take().expect("called once");
-                let entry = Entry::new(
-                    &mut request,
-                    self.upload.take(),
-                    settings,
-                    permit,
-                    Ground::Admitted,
-                );
+                let entry = enter(&mut request, self.upload.take(), settings, permit);
                 (request, entry)
             });
             if called.is_ready() {
@@ -188,14 +202,12 @@ where
 
     pub(super) fn waiting(
         gate: Gate<S>,
-        mut request: Request<B>,
+        request: Request<B>,
         host: Arc<Settings>,
         settings: Arc<Settings>,
         protocol: Protocol,
     ) -> Self {
-        let (upload, appetite) = (Upload::take(request.body_mut()), Appetite::of(&request));
-        let waiting =
-            Box::new(Waiting { gate, request: Some(request), upload, appetite, settings, host });
+        let waiting = Waiting::new(gate, request, host, settings);
         Self { state: State::Waiting { waiting }, protocol }
     }
 }
@@ -213,7 +225,10 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let StateProj::Waiting { waiting } = this.state.as_mut().project() {
-            let next = match ready!(waiting.poll(cx)) {
+            let enter = |request: &mut _, upload, settings: &_, permit| {
+                Entry::new(request, upload, settings, permit, Ground::Admitted)
+            };
+            let next = match ready!(waiting.poll(cx, enter)) {
                 Ok((handler, entry)) => State::running(handler, entry),
                 Err(failure) => State::Failed { failure, settings: waiting.host.clone() },
             };
@@ -255,6 +270,7 @@ where
         };
         let mut refusal = settings.refusals.respond(&rejection, this.protocol);
         refusal.extensions_mut().insert(Refused);
+        refusal.extensions_mut().insert(rejection);
         Poll::Ready(Ok(refusal.map(ResponseBody::refused)))
     }
 }

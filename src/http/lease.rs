@@ -27,6 +27,8 @@ pub(super) struct Lease {
     allowance: Option<Arc<Engine>>,
     /// A queue passed it straight on, and its slot is not always what that queue's waiters want.
     is_unqueued: bool,
+    /// It is a client's own call. Whoever sets its pace is no outside party, and never stalls.
+    is_outbound: bool,
     revoked: AtomicBool,
     state: Mutex<State>,
 }
@@ -77,11 +79,13 @@ impl Hold {
         permit: Permit,
         provisional: Option<Provisional>,
         settings: &Arc<Settings>,
+        is_outbound: bool,
     ) -> Self {
         Self(Arc::new(Lease {
             settings: settings.clone(),
             allowance: (!permit.is_of(&settings.engine)).then(|| permit.engine()),
             is_unqueued: provisional.is_some(),
+            is_outbound,
             revoked: AtomicBool::new(false),
             state: Mutex::new(State {
                 slot: Some(Slot::Sole(permit.timed(Ending::Cancelled))),
@@ -192,7 +196,7 @@ impl Lease {
     }
 
     fn due(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.settings.stall_timeout)
+        Instant::now().checked_add(self.settings.stall_timeout).filter(|_| !self.is_outbound)
     }
 
     /// A share in the slot, unless the request has given it up.

@@ -4,12 +4,19 @@
 
 mod allowance;
 mod body;
+#[cfg(feature = "breaker")]
+mod breaker;
 mod claim;
+mod client;
 mod framework;
 mod future;
 mod lease;
 mod outcome;
+#[cfg(any(feature = "rate", feature = "breaker"))]
+mod passing;
 mod permit;
+#[cfg(feature = "rate")]
+mod rate;
 mod refusal;
 mod relay;
 mod seizable;
@@ -17,10 +24,20 @@ mod service;
 mod settings;
 mod upload;
 
+#[cfg(feature = "breaker")]
+pub use self::breaker::{GuardedBody, GuardedFuture};
+#[cfg(any(feature = "rate", feature = "breaker"))]
+pub use self::passing::PassingFuture;
+#[cfg(all(feature = "tonic", feature = "breaker"))]
+pub(crate) use self::refusal::is_status_of_a_reason;
 #[cfg(feature = "tonic")]
 pub(crate) use self::refusal::status_of;
 pub use self::{
-    body::ResponseBody, future::ResponseFuture, permit::RequestPermit, service::Http,
+    body::ResponseBody,
+    client::{BoxErrors, Client, ClientLayer},
+    future::ResponseFuture,
+    permit::RequestPermit,
+    service::Http,
     settings::HttpLayer,
 };
 #[cfg(doc)]

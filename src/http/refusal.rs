@@ -61,9 +61,13 @@ fn statuses(reason: Reason) -> (StatusCode, Code) {
         | Reason::Closed
         | Reason::Spilled
         | Reason::SpillFailed
+        | Reason::KeysFull
+        | Reason::BreakerOpen
         | Reason::UploadBudget => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         Reason::Deadline => (StatusCode::SERVICE_UNAVAILABLE, Code::DeadlineExceeded),
-        Reason::KeyLimit => (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),
+        Reason::KeyLimit | Reason::RateLimited => {
+            (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted)
+        }
         Reason::Cost => (StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted),
         Reason::Stalled => (StatusCode::REQUEST_TIMEOUT, Code::DeadlineExceeded),
         Reason::Cancelled => (StatusCode::BAD_REQUEST, Code::Cancelled),
@@ -128,16 +132,14 @@ impl Refusals {
     }
 
     fn plain(&self, rejection: &Rejection) -> Response<String> {
-        let status = statuses(rejection.reason()).0;
+        let status = statuses(rejection.cause()).0;
         let mut response = Response::new(format!("{rejection}\n"));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
-            let seconds = self
-                .retry_after
-                .as_secs()
-                .saturating_add(u64::from(self.retry_after.subsec_nanos() > 0));
+            let wait = rejection.retry_after().unwrap_or(self.retry_after);
+            let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
             headers.insert(RETRY_AFTER, seconds.into());
         }
         response
@@ -148,7 +150,7 @@ fn grpc_status(rejection: &Rejection) -> HeaderMap {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     let message = utf8_percent_encode(&rejection.to_string(), ESCAPED).to_string();
     let mut headers = HeaderMap::new();
-    headers.insert("grpc-status", (statuses(rejection.reason()).1 as u16).into());
+    headers.insert("grpc-status", (statuses(rejection.cause()).1 as u16).into());
     headers.insert(
         "grpc-message",
         message.try_into().expect("percent-encoded text is printable ASCII"),
@@ -160,7 +162,9 @@ fn grpc_status(rejection: &Rejection) -> HeaderMap {
 #[cfg(feature = "axum")]
 impl axum_core::response::IntoResponse for Rejection {
     fn into_response(self) -> axum_core::response::Response {
-        Refusals::default().plain(&self).map(Into::into)
+        let mut response = Refusals::default().plain(&self).map(Into::into);
+        response.extensions_mut().insert(self);
+        response
     }
 }
 
@@ -180,8 +184,17 @@ pub(crate) fn status_of(reason: Reason) -> &'static tonic::Status {
 impl From<Rejection> for tonic::Status {
     fn from(rejection: Rejection) -> Self {
         let mut status =
-            Self::new((statuses(rejection.reason()).1 as i32).into(), rejection.to_string());
+            Self::new((statuses(rejection.cause()).1 as i32).into(), rejection.to_string());
         status.set_source(Arc::new(rejection));
         status
     }
+}
+
+/// Whether `status` is the very one that some [`Rejection`] gives as its source.
+#[cfg(all(feature = "tonic", feature = "breaker"))]
+pub(crate) fn is_status_of_a_reason(status: &tonic::Status) -> bool {
+    Reason::DROPS
+        .into_iter()
+        .chain([Reason::Stalled])
+        .any(|why| std::ptr::eq(status, status_of(why)))
 }

@@ -23,10 +23,11 @@ use crate::{
     layer::{
         Ceiling, Queued,
         admission::{Failure, Started},
+        callee::Callee,
         drive::Drive,
         queue::Terms,
     },
-    limiter::{Arrival, Lane, Provisional, Wants},
+    limiter::{Arrival, Engine, Lane, Provisional, Wants},
 };
 
 /// The service of [`HttpLayer`](super::HttpLayer).
@@ -80,7 +81,7 @@ where
         if arrival.is_none() && allowance.is_none() && waits {
             match Relay::begin(request.extensions(), engine) {
                 Some((Relayed::Later(relay), host)) => {
-                    let gate = Gate::Relay(relay, ceiling.share(), claim);
+                    let gate = Gate::Relay(relay, ceiling.callee.share(), claim);
                     return ResponseFuture::waiting(
                         gate,
                         request,
@@ -100,20 +101,38 @@ where
                 None => {}
             }
         }
-        let mut arrival = match arrival {
+        let arrival = match arrival {
             Some(reserved) => settings.engine.exchange(reserved, &claim),
             None => engine
                 .take_free(&claim)
                 .map_or_else(|| engine.arrive(&claim, Wants::SLOT), Arrival::Admitted),
         };
+        settings.start(&mut ceiling.callee, engine, arrival, request, protocol)
+    }
+}
+
+impl Settings {
+    /// Takes a request on from its arrival at `engine`'s slots.
+    #[inline]
+    pub(super) fn start<S, B: 'static>(
+        self: &Arc<Self>,
+        callee: &mut Callee<S>,
+        engine: &Engine,
+        mut arrival: Arrival,
+        request: Request<B>,
+        protocol: Protocol,
+    ) -> ResponseFuture<S, B, S::Future, S::Error>
+    where
+        S: Service<Request<B>, Future: Send + 'static>,
+    {
         if let Arrival::Waiting(waiter) = &mut arrival {
-            waiter.wait_at_most(settings.own_max_wait(engine));
+            waiter.wait_at_most(self.own_max_wait(engine));
         }
         let enter = |request: &mut Request<B>, permit| {
-            Entry::new(request, None, settings, permit, Ground::Admitted)
+            Entry::new(request, None, self, permit, Ground::Admitted)
         };
-        let started = ceiling.start(arrival, |_| settings.max_wait(engine), request, enter);
-        ResponseFuture::new(started, settings, protocol)
+        let started = callee.start(arrival, || self.max_wait(engine), request, enter);
+        ResponseFuture::new(started, self, protocol)
     }
 }
 

@@ -21,7 +21,7 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
 const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 
-/// A [`CeilingLayer`] or a [`QueueLayer`] that speaks HTTP and gRPC.
+/// A layer that speaks HTTP and gRPC. For a [`CeilingLayer`] or a [`QueueLayer`]:
 ///
 /// - A refusal is a response: 503 with `Retry-After`, or a trailers-only gRPC status.
 /// - The slot is held until the response body ends or is dropped.
@@ -43,6 +43,9 @@ const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 /// let app: Router = Router::new().route("/healthz", get(|| async { "ok" })).layer(layer);
 /// ```
 ///
+/// A rate and a breaker hold no slot, and have only the settings that apply to them. Around a
+/// client, finish with [`client`](Self::client).
+///
 /// Waiting needs a tokio runtime with its timer enabled.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -63,6 +66,7 @@ pub(super) struct Settings {
     max_wait: Option<Duration>,
     pub(super) stall_timeout: Duration,
     pub(super) release: Release,
+    pub(super) is_client: bool,
     pub(super) site: Site,
     pub(super) describe: Option<Describe>,
     pub(super) classify: Option<Classify>,
@@ -75,7 +79,8 @@ pub(super) struct Settings {
 impl Settings {
     /// The longest wait in `engine`'s queue that this layer must enforce itself.
     pub(super) fn own_max_wait(&self, engine: &Engine) -> Option<Duration> {
-        self.max_wait.or(engine.max_wait().is_none().then_some(DEFAULT_MAX_WAIT))
+        let needs_one = engine.max_wait().is_none() && !self.is_client;
+        self.max_wait.or(needs_one.then_some(DEFAULT_MAX_WAIT))
     }
 
     /// The longest wait, whoever enforces it.
@@ -105,7 +110,7 @@ impl QueueLayer {
 
 impl<L> HttpLayer<L> {
     #[track_caller]
-    fn new(engine: Arc<Engine>, layer: L) -> Self {
+    pub(super) fn new(engine: Arc<Engine>, layer: L) -> Self {
         engine.expect_stalls(DEFAULT_STALL_TIMEOUT);
         let settings = Settings {
             engine,
@@ -113,6 +118,7 @@ impl<L> HttpLayer<L> {
             stall_timeout: DEFAULT_STALL_TIMEOUT,
             release: Release::AtBodyEnd,
             site: std::panic::Location::caller(),
+            is_client: false,
             describe: None,
             classify: None,
             budget: Budget::new(DEFAULT_UPLOAD_BUDGET),
@@ -130,64 +136,6 @@ impl<L> HttpLayer<L> {
             engine.expect_stalls(settings.stall_timeout);
         }
         self
-    }
-
-    /// Refuses a request that has waited this long. The default is the queue's own
-    /// [`max_wait`](crate::Queue::max_wait), or 10 s if it has none; with both, the shorter holds.
-    ///
-    /// It is no timeout on admitted work.
-    pub fn max_wait(self, max_wait: Duration) -> Self {
-        self.with(|settings| settings.max_wait = Some(max_wait))
-    }
-
-    /// Takes each request's priority, key, cost and deadline from a closure.
-    ///
-    /// ```
-    /// # use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue};
-    /// #[derive(Clone, Hash)]
-    /// struct Tenant(u64); // put in the extensions by an authenticating layer above
-    ///
-    /// let api = Limiter::new("api", Limit::fixed(64).per_key(16), Queue::fifo(256));
-    /// let layer = CeilingLayer::new(&api).http().claim(|request| {
-    ///     let is_checkout = request.uri.path().starts_with("/checkout");
-    ///     Claim::new().key(request.extensions.get::<Tenant>()).priority(is_checkout.into())
-    /// });
-    /// ```
-    ///
-    /// A gRPC call's `grpc-timeout` is its deadline with or without this. Paths that are
-    /// [allowed](Self::allow) claim nothing.
-    pub fn claim(self, describe: impl Fn(&Parts) -> Claim + Send + Sync + 'static) -> Self {
-        self.with(|settings| settings.describe = Some(Arc::new(describe)))
-    }
-
-    /// How long a client may make no progress before its slot can be taken back. The default is 5 s.
-    ///
-    /// A client is stalled while it does not read its response, or while the handler waits for an
-    /// upload that it does not send and the response has not started. It loses its slot only when
-    /// other work finds none free. Its handler or stream is then dropped: an upload is answered
-    /// with 408 or `DEADLINE_EXCEEDED`, and a response body ends in an error.
-    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
-        self.with(|settings| settings.stall_timeout = stall_timeout)
-    }
-
-    /// Frees the slot when the response starts, not when its body ends. Use it for endless
-    /// streams, which this layer then does not bound.
-    pub fn release_at_headers(self) -> Self {
-        self.with(|settings| settings.release = Release::AtHeaders)
-    }
-
-    /// How many bytes of waiting requests' uploads this layer may hold. The default is 64 MiB.
-    ///
-    /// An HTTP/2 request that takes the total past it is refused with
-    /// [`Reason::UploadBudget`](crate::Reason::UploadBudget). An HTTP/1 upload blocks nobody else,
-    /// so it is read only while half the budget is free, and then simply waits.
-    pub fn upload_budget(self, bytes: usize) -> Self {
-        self.with(|settings| settings.budget = Budget::new(bytes))
-    }
-
-    /// The `Retry-After` of the default refusal, rounded up to whole seconds. The default is 1 s.
-    pub fn retry_after(self, retry_after: Duration) -> Self {
-        self.with(|settings| settings.refusals.retry_after = retry_after)
     }
 
     /// Makes the response to refused requests that are not gRPC.
@@ -229,6 +177,78 @@ impl<L> HttpLayer<L> {
     /// As [`allow`](Self::allow), from a limiter of yours. It also overrides a built-in path.
     pub fn allow_from(self, path: impl Into<Box<str>>, limiter: &Limiter) -> Self {
         self.with(|settings| settings.allowances.add(path.into(), Some(limiter.engine.clone())))
+    }
+}
+
+/// The layers in which requests wait, and which so have settings for that.
+pub trait HasQueue {}
+impl HasQueue for CeilingLayer {}
+impl HasQueue for QueueLayer {}
+
+/// The layers in which a response holds a slot.
+pub trait HasSlots {}
+impl HasSlots for CeilingLayer {}
+impl HasSlots for QueueLayer {}
+
+impl<L: HasQueue> HttpLayer<L> {
+    /// Refuses a request that has waited this long. The default is the queue's own
+    /// [`max_wait`](crate::Queue::max_wait), or 10 s if it has none; with both, the shorter holds.
+    ///
+    /// It is no timeout on admitted work.
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        self.with(|settings| settings.max_wait = Some(max_wait))
+    }
+
+    /// Takes each request's priority, key, cost and deadline from a closure.
+    ///
+    /// ```
+    /// # use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, Queue};
+    /// #[derive(Clone, Hash)]
+    /// struct Tenant(u64); // put in the extensions by an authenticating layer above
+    ///
+    /// let api = Limiter::new("api", Limit::fixed(64).per_key(16), Queue::fifo(256));
+    /// let layer = CeilingLayer::new(&api).http().claim(|request| {
+    ///     let is_checkout = request.uri.path().starts_with("/checkout");
+    ///     Claim::new().key(request.extensions.get::<Tenant>()).priority(is_checkout.into())
+    /// });
+    /// ```
+    ///
+    /// A gRPC call's `grpc-timeout` is its deadline with or without this. Paths that are
+    /// [allowed](Self::allow) claim nothing.
+    pub fn claim(self, describe: impl Fn(&Parts) -> Claim + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.describe = Some(Arc::new(describe)))
+    }
+
+    /// How many bytes of waiting requests' uploads this layer may hold. The default is 64 MiB.
+    ///
+    /// An HTTP/2 request that takes the total past it is refused with
+    /// [`Reason::UploadBudget`](crate::Reason::UploadBudget). An HTTP/1 upload blocks nobody else,
+    /// so it is read only while half the budget is free, and then simply waits.
+    pub fn upload_budget(self, bytes: usize) -> Self {
+        self.with(|settings| settings.budget = Budget::new(bytes))
+    }
+}
+
+impl<L: HasSlots> HttpLayer<L> {
+    /// How long a client may make no progress before its slot can be taken back. The default is 5 s.
+    ///
+    /// A client is stalled while it does not read its response, or while the handler waits for an
+    /// upload that it does not send and the response has not started. It loses its slot only when
+    /// other work finds none free. Its handler or stream is then dropped: an upload is answered
+    /// with 408 or `DEADLINE_EXCEEDED`, and a response body ends in an error.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        self.with(|settings| settings.stall_timeout = stall_timeout)
+    }
+
+    /// Frees the slot when the response starts, not when its body ends. Use it for endless
+    /// streams, which this layer then does not bound.
+    pub fn release_at_headers(self) -> Self {
+        self.with(|settings| settings.release = Release::AtHeaders)
+    }
+
+    /// The `Retry-After` of the default refusal, rounded up to whole seconds. The default is 1 s.
+    pub fn retry_after(self, retry_after: Duration) -> Self {
+        self.with(|settings| settings.refusals.retry_after = retry_after)
     }
 }
 

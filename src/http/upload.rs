@@ -79,8 +79,8 @@ impl Upload {
         Some(Self { rest: FrameworkBody::take(body)?, ahead: None, watcher: None })
     }
 
-    pub(super) fn put_back(mut self, body: &mut dyn Any, lease: &Arc<Lease>) {
-        self.watcher = Some((lease.clone(), lease.clone().into()));
+    pub(super) fn put_back(mut self, body: &mut dyn Any, lease: Option<&Arc<Lease>>) {
+        self.watcher = lease.map(|lease| (lease.clone(), lease.clone().into()));
         FrameworkBody::put(body, self);
     }
 

@@ -47,6 +47,9 @@ enum Stage {
     Slot(Waiter),
     /// In a `QueueLayer`, waiting for the service itself.
     Turn(Waiter, Option<Drive>),
+    /// In a rate's queue, until the rate and the service both allow it.
+    #[cfg(feature = "rate")]
+    Paced(Box<super::rate::Paced>),
     /// It has a slot, and waits for the service.
     Admitted(Box<Admitted>),
     Done,
@@ -86,6 +89,11 @@ impl<S> Admission<S> {
     /// The caller has counted it in [`Desk::queued`].
     pub(super) fn for_turn(shared: Arc<Shared<S>>, waiter: Waiter, drive: Option<Drive>) -> Self {
         Self { service: Inner::Shared(shared), stage: Stage::Turn(waiter, drive) }
+    }
+
+    #[cfg(feature = "rate")]
+    pub(super) fn for_rate(service: Inner<S>, paced: super::rate::Paced) -> Self {
+        Self { service, stage: Stage::Paced(Box::new(paced)) }
     }
 
     pub(crate) fn for_service(
@@ -129,6 +137,12 @@ impl<S> Admission<S> {
                 self.stage = Stage::Done;
                 permit
             }
+            #[cfg(feature = "rate")]
+            Stage::Paced(paced) => {
+                let permit = ready!(paced.poll(&mut desk, cx))?;
+                self.stage = Stage::Done;
+                permit
+            }
             Stage::Admitted(admitted) => {
                 ready!(admitted.poll(&mut desk, cx))?;
                 let Stage::Admitted(admitted) = std::mem::replace(&mut self.stage, Stage::Done)
@@ -151,6 +165,8 @@ impl<S> Admission<S> {
             Stage::Slot(waiter) | Stage::Turn(waiter, _) => waiter
                 .give_up(reason)
                 .map_or_else(|refused| refused, |permit| permit.engine().abort(reason)),
+            #[cfg(feature = "rate")]
+            Stage::Paced(paced) => paced.give_up(reason),
             Stage::Admitted(admitted) => admitted.engine.abort(reason),
             Stage::Done => panic!("given up after completion"),
         }
@@ -231,7 +247,9 @@ impl<S> Drop for Admission<S> {
 impl<S> Admission<S> {
     fn leave_desk(&mut self) {
         let mut desk = self.service.share().lock();
-        match &self.stage {
+        match &mut self.stage {
+            #[cfg(feature = "rate")]
+            Stage::Paced(paced) => paced.leave_seat(&mut desk),
             Stage::Turn(waiter, _) => {
                 desk.queued -= 1;
                 desk.in_line -= usize::from(waiter.was_polled());

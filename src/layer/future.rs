@@ -91,6 +91,18 @@ where
         cx: &mut Context<'_>,
         classify: impl FnOnce(&F::Output) -> Ending,
     ) -> Poll<Result<S::Response, BoxError>> {
+        self.poll_seeing(cx, |output, permit| {
+            permit.inspect(|permit| permit.stop_timing(|| classify(output)));
+        })
+    }
+
+    /// `see` is shown the inner service's own result, if it gets as far as one.
+    #[inline]
+    pub(super) fn poll_seeing(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        see: impl FnOnce(&F::Output, Option<&Permit>),
+    ) -> Poll<Result<S::Response, BoxError>> {
         let mut state = self.project().state;
         if !matches!(*state, State::Running { .. }) {
             ready!(state.as_mut().poll_start(cx))?;
@@ -99,7 +111,7 @@ where
             unreachable!("it has started")
         };
         let output = ready!(future.poll(cx));
-        permit.as_ref().inspect(|permit| permit.stop_timing(|| classify(&output)));
+        see(&output, permit.as_ref());
         let _released_after_the_future = permit.take();
         state.set(State::Ended { error: None });
         Poll::Ready(output.map_err(Into::into))

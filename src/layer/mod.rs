@@ -1,6 +1,9 @@
 //! The layers, with their services and futures.
 
 pub(crate) mod admission;
+#[cfg(feature = "breaker")]
+pub(crate) mod breaker;
+pub(crate) mod callee;
 mod ceiling;
 mod classify;
 mod describe;
@@ -8,9 +11,15 @@ pub(crate) mod drive;
 pub mod fan_out;
 mod future;
 pub(crate) mod queue;
+#[cfg(feature = "rate")]
+pub(crate) mod rate;
 pub(crate) mod reservation;
 pub(crate) mod shared;
 
+#[cfg(feature = "breaker")]
+pub use self::breaker::{BreakerLayer, Errors, Guarded, GuardedFuture, Judge};
+#[cfg(feature = "rate")]
+pub use self::rate::{RateLimit, RateLimitLayer};
 pub use self::{
     ceiling::{Ceiling, CeilingLayer},
     classify::Classified,

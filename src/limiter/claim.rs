@@ -39,7 +39,7 @@ pub struct Claim {
 
 /// A keyed hash of the user's key: of one size whatever clients send, and no request data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key(NonZeroU64);
+pub(super) struct Key(pub(super) NonZeroU64);
 
 impl Claim {
     /// Priority 0, no key, one slot and no deadline.

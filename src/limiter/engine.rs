@@ -51,7 +51,7 @@ pub(crate) struct Engine {
     dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
     aborted: std::sync::atomic::AtomicU64,
     pub(super) state: Mutex<State>,
-    pub(super) meter: Meter,
+    pub(crate) meter: Meter,
     pub(super) stalls: OnceLock<Stalls>,
     /// Set if the limit is adaptive.
     pub(super) sampler: Option<Sampler>,

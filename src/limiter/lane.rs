@@ -16,7 +16,7 @@ use crate::{slots::Slots, wake::wake};
 /// Lanes share the queue's capacity but not its order, so a service that is not ready holds up
 /// nobody who wants another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Lane(u64);
+pub(crate) struct Lane(pub(super) u64);
 
 impl Lane {
     pub(crate) const SLOTS: Self = Self(0);

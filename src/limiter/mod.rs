@@ -18,6 +18,8 @@ mod permit;
 mod policy;
 #[cfg(feature = "http")]
 mod provisional;
+#[cfg(feature = "rate")]
+mod rates;
 mod stall;
 mod state;
 #[cfg(feature = "task")]

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     report::{Gauges, Report},
-    series::{Followed, Series},
+    series::{BREAKER_STATES, Followed, Series},
 };
 use crate::Reason;
 
@@ -187,6 +187,18 @@ macro_rules! facade {
                             handles.capacity.set(capacity as f64);
                         },
                     );
+                    converge(|| series.breakers(), |counts| show_breakers(series, counts));
+                }
+            }
+
+            /// A state changes too seldom to be worth keeping handles for.
+            #[cold]
+            fn show_breakers(series: &Series, counts: Option<[u32; 3]>) {
+                const GAUGE: &str = "bounded_breaker_state";
+                for (state, count) in BREAKER_STATES.into_iter().zip(counts.into_iter().flatten()) {
+                    let name = SharedString::from_shared(series.name.clone());
+                    $metrics::describe_gauge!(GAUGE, Unit::Count, "Breakers in each state.");
+                    $metrics::gauge!(GAUGE, "name" => name, "state" => state).set(count);
                 }
             }
 

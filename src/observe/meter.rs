@@ -106,6 +106,12 @@ impl Meter {
         }
     }
 
+    /// `None` is a breaker that does not exist. [`Report::SETTINGS`] shows the move.
+    #[cfg(feature = "breaker")]
+    pub(crate) fn move_breaker(&self, from: Option<usize>, to: Option<usize>) {
+        self.series.move_breaker(from, to);
+    }
+
     pub(crate) fn set_limit(&self, limit: usize) {
         self.series.change_settings((self.limit.swap(limit, Relaxed), 0), (limit, 0));
     }

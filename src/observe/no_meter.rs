@@ -55,6 +55,9 @@ impl Meter {
     #[inline]
     pub(crate) fn shift(&self, _level: Level, _from: usize, _to: usize) {}
 
+    #[cfg(feature = "breaker")]
+    pub(crate) fn move_breaker(&self, _from: Option<usize>, _to: Option<usize>) {}
+
     #[inline]
     pub(crate) fn set_limit(&self, _limit: usize) {}
 

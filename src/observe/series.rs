@@ -17,6 +17,8 @@ use slab::Slab;
 use super::report::Level;
 use crate::slots::Slots;
 
+pub(super) const BREAKER_STATES: [&str; 3] = ["closed", "open", "half_open"];
+
 #[derive(Debug)]
 pub(super) struct Series {
     levels: [AtomicU64; 2],
@@ -31,6 +33,8 @@ pub(super) struct Series {
     version: AtomicU64,
     /// The limit and the queue's capacity. Wide, because each part may be `usize::MAX`.
     settings: Mutex<(u128, u128)>,
+    /// How many breakers are in each of [`BREAKER_STATES`], once there has been one.
+    breakers: Mutex<Option<[u32; 3]>>,
     /// Small, and unique among living series: an index into each thread's handles.
     pub(super) index: usize,
     pub(super) name: Arc<str>,
@@ -68,6 +72,7 @@ impl Series {
             followed: Mutex::default(),
             version: AtomicU64::new(0),
             settings: Mutex::default(),
+            breakers: Mutex::default(),
             index: registry.indexes.insert(()),
             name: name.clone(),
         });
@@ -123,6 +128,18 @@ impl Series {
         let (limit, capacity) = &mut *lock(&self.settings);
         *limit = *limit + to.0 as u128 - from.0 as u128;
         *capacity = *capacity + to.1 as u128 - from.1 as u128;
+    }
+
+    #[cfg(feature = "breaker")]
+    pub(super) fn move_breaker(&self, from: Option<usize>, to: Option<usize>) {
+        let mut breakers = lock(&self.breakers);
+        let counts = breakers.get_or_insert_default();
+        from.inspect(|&state| counts[state] -= 1);
+        to.inspect(|&state| counts[state] += 1);
+    }
+
+    pub(super) fn breakers(&self) -> Option<[u32; 3]> {
+        *lock(&self.breakers)
     }
 
     /// Whether anything with a limit or a queue bears this name now.

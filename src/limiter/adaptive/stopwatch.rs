@@ -20,6 +20,9 @@ pub enum Outcome {
     Success,
     /// It was refused or timed out for want of capacity. Many of these lower the limit at once.
     Overload,
+    /// It failed. A breaker counts that, as it does overload. An adaptive limit ignores it, unless
+    /// it took as long as a timeout would.
+    Failure,
     /// It says nothing: a request that was invalid, or a stream that stays open.
     Ignored,
 }
@@ -29,6 +32,7 @@ impl From<Outcome> for Ending {
         match outcome {
             Outcome::Success => Self::Success,
             Outcome::Overload => Self::Overload,
+            Outcome::Failure => Self::Error,
             Outcome::Ignored => Self::Ignored,
         }
     }

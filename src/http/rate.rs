@@ -1,0 +1,58 @@
+//! The HTTP form of a rate.
+
+use std::task::{Context, Poll};
+
+use http::{Request, Response};
+use http_body::Body;
+use tower::Service;
+
+use super::{Http, HttpLayer, PassingFuture, ResponseBody, refusal::Protocol, settings::HasQueue};
+use crate::{RateLimitLayer, layer::RateLimit};
+
+impl RateLimitLayer {
+    /// The same rate for axum, tonic or any HTTP service. See [`HttpLayer`].
+    ///
+    /// A refusal is 429, with a `Retry-After` that says when the rate allows a retry, or
+    /// `RESOURCE_EXHAUSTED`. Everyone shares one rate until [`claim`](HttpLayer::claim) gives keys:
+    /// no header or address is read unless that closure reads it.
+    #[track_caller]
+    pub fn http(self) -> HttpLayer<Self> {
+        HttpLayer::new(self.buckets.engine.clone(), self)
+    }
+}
+
+impl HasQueue for RateLimitLayer {}
+
+impl<S, B, ResBody> Service<Request<B>> for Http<RateLimit<S>>
+where
+    S: Service<Request<B>, Response = Response<ResBody>, Future: Send + 'static, Error: 'static>,
+    B: 'static,
+    ResBody: Body + Send + 'static,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = PassingFuture<S, B, S::Future, S::Error>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_inner(cx)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Self { inner: rate, settings } = self;
+        let protocol = Protocol::of(request.headers());
+        if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
+            return PassingFuture::allowed(
+                allowance,
+                &mut rate.callee,
+                request,
+                settings,
+                protocol,
+            );
+        }
+        let (request, claim) = settings.claim(request, &protocol);
+        let started = rate.start(&claim, |engine| settings.max_wait(engine), request);
+        PassingFuture::new(started, settings, protocol)
+    }
+}

@@ -1,0 +1,265 @@
+//! A circuit breaker in front of a service.
+
+pub(crate) mod circuit;
+mod machine;
+mod policy;
+mod window;
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pin_project_lite::pin_project;
+use tower::{BoxError, Service};
+use tower_layer::Layer;
+
+use self::circuit::{Circuit, Ticket, is_our_refusal};
+pub use self::{machine::BreakerState, policy::Breaker};
+use super::{ResponseFuture, admission::Started, callee::Callee};
+use crate::{
+    Claim, ConfigError, Outcome, Permit, Queue, Stats,
+    limiter::{Arrival, Engine, Lane},
+    rejection::or_panic,
+};
+
+/// Stops calling a service that keeps failing, and tries it again after a pause.
+///
+/// ```
+/// use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+/// use tower_bounded::{Breaker, BreakerLayer, BreakerState, Reason, Rejection};
+///
+/// # #[tokio::main] async fn main() {
+/// let breaker = BreakerLayer::new("stock", Breaker::new().min_calls(3));
+/// let stock = ServiceBuilder::new()
+///     .layer(breaker.clone())
+///     .service(service_fn(|_item: u32| async { Err::<u32, BoxError>("no route to host".into()) }));
+/// for item in 0..3 {
+///     stock.clone().oneshot(item).await.unwrap_err();
+/// }
+/// assert_eq!(breaker.state(), BreakerState::Open);
+///
+/// let error = stock.oneshot(4).await.unwrap_err();
+/// assert_eq!(error.downcast_ref().map(Rejection::reason), Some(Reason::BreakerOpen));
+/// # }
+/// ```
+///
+/// Every service that it wraps, and all their clones, share one state. A call that is cancelled, or
+/// refused by one of this crate's layers beneath, counts for nothing. So put a timeout beneath the
+/// breaker: above it, a timeout is a cancellation.
+///
+/// It is ready when the inner service is, and also while it would refuse.
+#[derive(Clone)]
+pub struct BreakerLayer<J = Errors> {
+    pub(crate) circuit: Arc<Circuit>,
+    judge: J,
+}
+
+/// Says what a result means to a breaker. Any `Fn(&Result<T, E>) -> Outcome` does.
+#[diagnostic::on_unimplemented(
+    message = "the closure given to `.classify(..)` does not take this service's `&Result<{T}, {E}>`"
+)]
+pub trait Judge<T, E> {
+    /// The outcome of the call that gave `result`.
+    fn judge(&self, result: &Result<T, E>) -> Outcome;
+}
+
+/// What a breaker has until it is given a closure: every error is a failure.
+#[derive(Clone, Copy, Debug)]
+pub struct Errors;
+
+impl<T, E> Judge<T, E> for Errors {
+    #[inline]
+    fn judge(&self, result: &Result<T, E>) -> Outcome {
+        if result.is_ok() { Outcome::Success } else { Outcome::Failure }
+    }
+}
+
+impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Judge<T, E> for F {
+    #[inline]
+    fn judge(&self, result: &Result<T, E>) -> Outcome {
+        self(result)
+    }
+}
+
+impl BreakerLayer {
+    /// Makes a layer with a state of its own. `name` labels its metrics and its refusals.
+    ///
+    /// # Panics
+    /// If a setting cannot work.
+    #[track_caller]
+    pub fn new(name: impl Into<Arc<str>>, breaker: Breaker) -> Self {
+        or_panic(Self::try_new(name, breaker))
+    }
+
+    /// As [`new`](Self::new), for settings that come from outside the program.
+    ///
+    /// # Errors
+    /// If the failure rate is no share of the calls, the window, the probes or the first pause is
+    /// 0, or the first pause is above the longest.
+    #[track_caller]
+    pub fn try_new(name: impl Into<Arc<str>>, breaker: Breaker) -> Result<Self, ConfigError> {
+        let name = name.into();
+        breaker.check().map_err(|problem| ConfigError::new(&name, problem))?;
+        let circuit = Circuit::new(Engine::for_lanes(name, Queue::fifo(0)), breaker);
+        Ok(Self { circuit: Arc::new(circuit), judge: Errors })
+    }
+
+    /// Says what each of the inner service's results means. Without this, every error is a failure.
+    /// For HTTP, use `.http()`, which knows the usual statuses.
+    ///
+    /// ```
+    /// # use {std::io, tower_bounded::{Breaker, BreakerLayer, Outcome}};
+    /// let layer = BreakerLayer::new("files", Breaker::new()).classify(|result: &io::Result<String>| {
+    ///     match result {
+    ///         Err(error) if error.kind() != io::ErrorKind::NotFound => Outcome::Failure,
+    ///         _ => Outcome::Success,
+    ///     }
+    /// });
+    /// ```
+    ///
+    /// An error that has a [`Rejection`](crate::Rejection) among its sources is ignored, whatever the
+    /// closure says.
+    pub fn classify<T, E, J>(self, classify: J) -> BreakerLayer<J>
+    where
+        J: Fn(&Result<T, E>) -> Outcome + Clone,
+    {
+        BreakerLayer { circuit: self.circuit, judge: classify }
+    }
+}
+
+impl<J> BreakerLayer<J> {
+    /// Its state, now.
+    pub fn state(&self) -> BreakerState {
+        self.circuit.state()
+    }
+
+    /// Its counters, now. It has no limit, so `limit` is `usize::MAX`, and `in_flight` counts the
+    /// calls that have yet to be answered.
+    pub fn stats(&self) -> Stats {
+        self.circuit.engine.stats()
+    }
+}
+
+impl<S, J: Clone> Layer<S> for BreakerLayer<J> {
+    type Service = Guarded<S, J>;
+
+    fn layer(&self, inner: S) -> Guarded<S, J> {
+        Guarded { layer: self.clone(), callee: Callee::new(inner) }
+    }
+}
+
+/// The service of [`BreakerLayer`].
+#[derive(Clone, Debug)]
+pub struct Guarded<S, J = Errors> {
+    layer: BreakerLayer<J>,
+    pub(crate) callee: Callee<S>,
+}
+
+impl<S, J> Guarded<S, J> {
+    #[inline]
+    pub(crate) fn poll_inner<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+    {
+        if self.layer.circuit.is_refusing() {
+            self.callee.withdraw();
+            return Poll::Ready(Ok(()));
+        }
+        self.callee.poll_inner(cx)
+    }
+
+    /// `max_wait` bounds the wait for a service that was not made ready.
+    #[inline]
+    pub(crate) fn start<Req>(
+        &mut self,
+        max_wait: impl FnOnce() -> Option<Duration>,
+        request: Req,
+    ) -> (Started<S, Req, Option<Permit>>, Option<Ticket>)
+    where
+        S: Service<Req>,
+    {
+        let circuit = &self.layer.circuit;
+        let admitted = circuit
+            .admit()
+            .and_then(|ticket| Ok((circuit.engine.try_admit(&Claim::new(), Lane::SLOTS)?, ticket)));
+        let (arrival, ticket) = match admitted {
+            Ok((permit, ticket)) => (Arrival::Admitted(permit), Some(ticket)),
+            Err(rejection) => (Arrival::Refused(rejection), None),
+        };
+        (self.callee.start(arrival, max_wait, request, |_, permit| Some(permit)), ticket)
+    }
+}
+
+impl<S, J, Req> Service<Req> for Guarded<S, J>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+    J: Judge<S::Response, S::Error> + Clone,
+{
+    type Response = S::Response;
+    type Error = BoxError;
+    type Future = GuardedFuture<ResponseFuture<S, Req, S::Future>, J>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.poll_inner(cx).map_err(Into::into)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let (started, ticket) = self.start(|| None, request);
+        GuardedFuture {
+            call: ResponseFuture::new(started),
+            ticket,
+            judge: self.layer.judge.clone(),
+        }
+    }
+}
+
+pin_project! {
+    /// The future of [`Guarded`]. Dropping it counts as neither a success nor a failure.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct GuardedFuture<F, J> {
+        #[pin]
+        call: F,
+        ticket: Option<Ticket>,
+        judge: J,
+    }
+}
+
+impl<S, Req, F, J> Future for GuardedFuture<ResponseFuture<S, Req, F>, J>
+where
+    S: Service<Req, Future = F, Error: Into<BoxError>>,
+    F: Future<Output = Result<S::Response, S::Error>>,
+    J: Judge<S::Response, S::Error>,
+{
+    type Output = Result<S::Response, BoxError>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (this, mut outcome) = (self.project(), Outcome::Failure);
+        let result =
+            ready!(this.call.poll_seeing(cx, |result, _| outcome = this.judge.judge(result)));
+        let is_ours = result.as_ref().is_err_and(|error| is_our_refusal(&**error));
+        if let Some(ticket) = this.ticket.take().filter(|_| !is_ours) {
+            ticket.end(outcome);
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl<J> fmt::Debug for BreakerLayer<J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.circuit.engine.name();
+        f.debug_struct("BreakerLayer").field("name", name).field("state", &self.state()).finish()
+    }
+}
+
+impl<F, J> fmt::Debug for GuardedFuture<F, J> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GuardedFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,148 @@
+//! What all the services of one rate share.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{
+            AtomicU64, AtomicUsize,
+            Ordering::{Acquire, Relaxed},
+        },
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    keys::{Denial, Keys},
+    quota::{Pace, Rate, Ticks},
+};
+use crate::{
+    Claim, ConfigError, Reason, Rejection, Stats, WhenFull, limiter::Engine, rejection::Problem,
+};
+
+// Aligned away from the `Arc`'s count, as the engine is.
+#[repr(align(64))]
+#[derive(Debug)]
+pub(crate) struct Buckets {
+    /// It has the queue, and counts the drops and those admitted from the queue.
+    pub(crate) engine: Arc<Engine>,
+    pub(super) pace: Pace,
+    born: Instant,
+    max_keys: usize,
+    /// Futures that are in the queue, or have yet to learn that they are not.
+    pub(super) waiting: AtomicUsize,
+    /// Calls that were charged, and that the engine counts too.
+    pub(super) recounted: AtomicU64,
+    common: Common,
+    keys: Mutex<Keys>,
+}
+
+/// The bucket of those with no key.
+#[repr(align(64))]
+#[derive(Debug, Default)]
+struct Common {
+    full_at: AtomicU64,
+    taken: AtomicU64,
+}
+
+impl Buckets {
+    #[track_caller]
+    pub(super) fn new(
+        name: Arc<str>,
+        rate: Rate,
+        when_full: WhenFull,
+    ) -> Result<Self, ConfigError> {
+        let error = |problem| ConfigError::new(&name, problem);
+        let pace = Pace::new(rate).map_err(error)?;
+        let queue = when_full.bounded().ok_or_else(|| {
+            error(Problem::Said(
+                "a rate cannot push back, so `WhenFull::Wait` would have no bound; use `Queue::fifo(n)`",
+            ))
+        })?;
+        Ok(Self {
+            engine: Engine::for_lanes(name, queue),
+            pace,
+            born: Instant::now(),
+            max_keys: rate.max_keys,
+            waiting: AtomicUsize::new(0),
+            recounted: AtomicU64::new(0),
+            common: Common::default(),
+            keys: Mutex::default(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn keys(&self) -> MutexGuard<'_, Keys> {
+        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(super) fn ticks(&self, at: Instant) -> Ticks {
+        self.pace.ticks(at.saturating_duration_since(self.born))
+    }
+
+    /// Charges a claim as of `now`.
+    #[inline]
+    pub(super) fn take(&self, claim: &Claim, now: Ticks) -> Result<(), Denial> {
+        let charge = |full_at| self.pace.take(full_at, now, claim.units());
+        if let Some(key) = claim.hashed_key() {
+            return self.keys().charge(key, now, self.max_keys, charge);
+        }
+        let Common { full_at, taken } = &self.common;
+        let mut seen = full_at.load(Relaxed);
+        while let Err(latest) =
+            full_at.compare_exchange(seen, charge(seen).map_err(Denial::UsedUp)?, Relaxed, Relaxed)
+        {
+            seen = latest;
+        }
+        taken.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    /// Whether a claim could be charged at `now`, if `ahead` were charged first.
+    pub(super) fn peek(&self, claim: &Claim, now: Ticks, ahead: u128) -> Result<(), Denial> {
+        let full_at = match claim.hashed_key() {
+            None => self.common.full_at.load(Relaxed),
+            Some(key) => {
+                let mut keys = self.keys();
+                let full_at = keys.full_at(key);
+                if full_at == 0 {
+                    keys.make_room(now, self.max_keys).map_err(Denial::NoRoom)?;
+                }
+                full_at
+            }
+        };
+        let full_at = if ahead == 0 { full_at } else { self.pace.after(full_at.max(now), ahead) };
+        self.pace.take(full_at, now, claim.units()).map(drop).map_err(Denial::UsedUp)
+    }
+
+    /// What would stop a newcomer from starting now, and for how long.
+    pub(super) fn outlook(&self, claim: &Claim, now: Instant) -> Option<(Reason, Duration)> {
+        let has_waiters = self.waiting.load(Acquire) > 0;
+        let ahead = if has_waiters { self.engine.cost_ahead_of(claim) } else { 0 };
+        let now = self.ticks(now);
+        Some(self.explain(self.peek(claim, now, ahead).err()?, now))
+    }
+
+    pub(super) fn explain(&self, denial: Denial, now: Ticks) -> (Reason, Duration) {
+        let (reason, until) = match denial {
+            Denial::UsedUp(until) => (Reason::RateLimited, until),
+            Denial::NoRoom(until) => (Reason::KeysFull, until),
+        };
+        (reason, self.pace.duration(until.saturating_sub(now)))
+    }
+
+    /// Adds to a refusal from the queue how long the rate will stay used up.
+    pub(super) fn advise(&self, rejection: Rejection, claim: &Claim) -> Rejection {
+        let wait = self.outlook(claim, Instant::now()).map(|(_, wait)| wait);
+        rejection.for_another(wait.unwrap_or_default())
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        let taken = self.common.taken.load(Relaxed) + self.keys().taken;
+        let mut stats = self.engine.stats();
+        stats.admitted += taken.saturating_sub(self.recounted.load(Relaxed));
+        stats
+    }
+}
