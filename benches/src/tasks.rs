@@ -1,5 +1,7 @@
 //! One task of a group, and one job of a pool. The producer is a spawned task, as in a server.
 
+#![allow(clippy::async_yields_async, reason = "submitting is awaited now, and the answer later")]
+
 use std::{collections::VecDeque, convert::Infallible, hint::black_box, pin::Pin, sync::Arc};
 
 use tokio::{
@@ -119,7 +121,7 @@ type Order = (Pin<Box<dyn Future<Output = Output> + Send>>, oneshot::Sender<Outp
 fn workers<const YIELDS: u8>(threads: usize, window: usize) -> Contender {
     let set_up = || {
         let (orders, inbox) = mpsc::channel::<Order>(POOL_QUEUE);
-        for inbox in vec![Arc::new(Mutex::new(inbox)); POOL_LIMIT] {
+        for inbox in std::iter::repeat_n(Arc::new(Mutex::new(inbox)), POOL_LIMIT) {
             tokio::spawn(async move {
                 loop {
                     let Some((job, reply)) = inbox.lock().await.recv().await else { break };

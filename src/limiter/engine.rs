@@ -48,13 +48,15 @@ pub(crate) enum Arrival {
 pub(crate) struct Engine {
     pub(super) slots: Home,
     // Statistics only, so they are not loom's.
-    dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
+    pub(super) dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
     aborted: std::sync::atomic::AtomicU64,
     pub(super) state: Mutex<State>,
     pub(crate) meter: Meter,
     pub(super) stalls: OnceLock<Stalls>,
     /// Set if the limit is adaptive.
     pub(super) sampler: Option<Sampler>,
+    #[cfg(feature = "task")]
+    pub(super) annex: OnceLock<std::sync::Weak<dyn super::Annex>>,
     pub(super) ledger: Ledger,
     pub(super) listing: Listing,
     pub(super) kind: Kind,
@@ -118,6 +120,8 @@ impl Engine {
                 aborted: Default::default(),
                 meter,
                 stalls: OnceLock::new(),
+                #[cfg(feature = "task")]
+                annex: OnceLock::new(),
                 ledger: Ledger::default(),
                 listing: Listing::new(engine.clone() as _, made_at),
                 kind,
@@ -181,7 +185,7 @@ impl Engine {
     }
 
     #[inline]
-    fn permit_for_a_free_slot(self: &Arc<Self>, site: Option<Site>) -> Permit {
+    pub(super) fn permit_for_a_free_slot(self: &Arc<Self>, site: Option<Site>) -> Permit {
         let permit = match self.slots {
             Home::Berth(berth) => Permit::light(berth),
             Home::Own(_) => {
@@ -321,7 +325,7 @@ impl Engine {
     }
 
     #[inline]
-    fn note(&self, outcome: Result<(), Reason>) {
+    pub(super) fn note(&self, outcome: Result<(), Reason>) {
         // There can be a group for each request, and so would an event be.
         if cfg!(feature = "tracing") && self.kind != Kind::Group {
             self.log.note(&self.name, outcome);
@@ -332,14 +336,20 @@ impl Engine {
         Rejection::new(&self.name, reason)
     }
 
+    #[cfg(not(feature = "task"))]
+    pub(super) fn annexed(&self, _: Option<&mut crate::observe::census::Census>) -> usize {
+        0
+    }
+
     pub(crate) fn stats(&self) -> Stats {
+        let annexed = self.annexed(None);
         let state = self.state.lock();
         let drops = self.dropped.each_ref().map(|count| count.load(Relaxed));
         Stats {
             limit: state.limit,
             in_flight: state.in_flight(&self.slots),
             uncollected: state.uncollected + state.called,
-            queued: state.waiters.queued(),
+            queued: state.waiters.queued() + annexed,
             admitted: self.slots.counts().0 - state.phantoms,
             dropped: drops.iter().sum(),
             aborted: self.aborted.load(Relaxed),

@@ -80,6 +80,7 @@ impl Inspect for Engine {
         }
         census.add_untracked(Role::Holding, self.slots.counts().1.saturating_sub(known));
         drop(state);
+        self.annexed(Some(census));
         self.stalls.get().inspect(|stalls| stalls.count(census));
         (self.name().clone(), self.kind, self.stats())
     }

@@ -3,6 +3,8 @@
 mod acquire;
 mod adaptive;
 mod alarm;
+#[cfg(feature = "task")]
+mod annex;
 mod berth;
 mod claim;
 mod drain;
@@ -30,6 +32,8 @@ mod waiter;
 
 use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
+#[cfg(feature = "task")]
+pub(crate) use self::annex::{Annex, Annexed};
 #[cfg(feature = "task")]
 pub(crate) use self::policy::End;
 pub use self::{

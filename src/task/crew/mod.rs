@@ -5,6 +5,7 @@
 
 mod blocking;
 mod job;
+mod line;
 mod roster;
 mod stop;
 mod ticket;
@@ -74,6 +75,7 @@ pub(super) struct Crew<C> {
     /// Hints that spare the lock, written under it. Each change is followed by a wake-up.
     is_shut: AtomicBool,
     is_aborting: AtomicBool,
+    has_line: AtomicBool,
     /// Told when the crew stops, when its last job ends and when its last task does.
     changed: Notify,
     runtime: OnceLock<Runtime>,
@@ -88,6 +90,7 @@ pub(super) struct State<C> {
     phase: Phase,
     /// Jobs that have a slot, and no worker yet.
     ready: VecDeque<Job<C>>,
+    line: VecDeque<line::Lined<C>>,
     roster: Roster,
     /// Workers, blocking threads and watchers.
     tasks: usize,
@@ -152,6 +155,7 @@ impl<C: Front> Crew<C> {
         let state = State {
             phase: Phase::Open,
             ready: VecDeque::new(),
+            line: VecDeque::new(),
             roster: Roster::default(),
             tasks: 0,
             next_index: 0,
@@ -167,6 +171,7 @@ impl<C: Front> Crew<C> {
             state: Mutex::new(state),
             is_shut: AtomicBool::new(false),
             is_aborting: AtomicBool::new(false),
+            has_line: AtomicBool::new(false),
             changed: Notify::new(),
             runtime: OnceLock::new(),
         })
@@ -232,7 +237,8 @@ impl<C: Front> Crew<C> {
                 Ok(())
             }
             Err(reason) => {
-                drop(state);
+                drop((state, permit));
+                self.advance();
                 Err(Refused::new(self.engine.abort(reason), work))
             }
         }

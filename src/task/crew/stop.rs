@@ -71,7 +71,7 @@ impl<C: Front> Crew<C> {
         drop(state);
 
         // First, so that the slots which come free go to nobody.
-        self.engine.close_for(reason);
+        self.close_queue(reason);
         self.front.stopped();
         token.inspect(CancellationToken::cancel);
         workers.into_iter().for_each(Waker::wake);

@@ -32,6 +32,10 @@ impl<C: Front> Worker<C> {
     fn poll_next(&mut self, cx: &mut Context<'_>, is_tired: bool) -> Poll<Option<Job<C>>> {
         let crew = &self.post.0;
         let mut state = crew.lock();
+        if !state.line.is_empty() && crew.engine.has_a_free_slot() {
+            crew.advance_locked(state);
+            state = crew.lock();
+        }
         let duty = state.roster.report(self.seat, cx.waker());
         if duty == Duty::Dismissed || state.is_stopped() || state.is_over() {
             crew.unlock_and_tell(state);
@@ -66,11 +70,16 @@ impl<C: Front> Worker<C> {
     #[inline]
     fn finish(&mut self, finished: bool) {
         let crew = &self.post.0;
+        let mut job = self.job.take().expect("a job to finish");
+        if crew.has_line() {
+            // The line moves before the answer, so that a caller who has that finds room.
+            job.stub.permit = None;
+        }
         let mut state = crew.lock();
         state.roster.set(self.seat, Duty::Looking);
         state.tally.end(finished);
-        drop(state);
-        self.job.take().expect("a job to finish").reply(crew);
+        crew.advance_locked(state);
+        job.reply(crew);
     }
 }
 

@@ -93,6 +93,7 @@ impl Pool {
             Limiter::try_as(Kind::Pool, name.into(), limit.into(), when_full.into())?;
         let places = Places::of(&engine);
         let crew = Crew::new(engine, places);
+        crew.engine.adopt(Arc::<Crew<Places>>::downgrade(&crew));
         if Handle::try_current().is_ok() {
             crew.bind();
         }
@@ -174,7 +175,9 @@ impl Pool {
     /// # Errors
     /// If `limit` is 0. The limit is then unchanged.
     pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
-        Limiter { engine: self.crew().engine.clone() }.set_limit(limit)
+        Limiter { engine: self.crew().engine.clone() }.set_limit(limit)?;
+        self.crew().advance();
+        Ok(())
     }
 
     /// The pool's levels and counters, now.
@@ -198,7 +201,7 @@ impl Pool {
     /// at once. Only running jobs get `grace`, which may be zero.
     pub fn cancel(&self, grace: Duration) -> impl Future<Output = Shutdown> + Send + use<> {
         let before = self.refuse_newcomers();
-        self.crew().engine.close();
+        self.crew().close_queue(Reason::Closed);
         self.crew().cancel_token();
         self.clone().finish(before, grace)
     }
@@ -217,7 +220,7 @@ impl Pool {
     async fn finish(self, before: Tally, grace: Duration) -> Shutdown {
         let crew = self.crew();
         let _late = tokio::time::timeout(grace, crew.ended()).await;
-        crew.engine.close();
+        crew.close_queue(Reason::Closed);
         let after = crew.lock().tally;
         crew.stop_for(Reason::Closed);
         let finished = after.finished.wrapping_sub(before.finished);

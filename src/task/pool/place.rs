@@ -47,7 +47,7 @@ impl Crew<Places> {
     fn free_slot(&self, claim: &Claim) -> Result<Option<Room>, Rejection> {
         self.bind();
         self.check_open()?;
-        Ok(self.engine.take_free(claim).map(Room::Slot))
+        Ok(if self.has_line() { None } else { self.engine.take_free(claim).map(Room::Slot) })
     }
 
     #[inline]
@@ -59,6 +59,7 @@ impl Crew<Places> {
             Some(places) => match places.try_acquire() {
                 Ok(place) => place.forget(),
                 Err(_) if places.is_closed() => return Err(self.engine.refuse(Reason::Closed)),
+                Err(_) if self.engine.has_annex() => return Err(self.engine.refuse(Reason::Full)),
                 Err(_) => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
             },
             None if self.engine.has_places() => {}
@@ -100,13 +101,17 @@ impl Crew<Places> {
     where
         F: Future<Output: Send> + Send + 'static,
     {
+        let (reply, answer) = answer::channel();
+        let make = |future| crew::Job::new(future, reply);
         let arrival = match room {
             Ok(Room::Slot(permit)) => Arrival::Admitted(permit),
+            Ok(Room::Queue) if self.engine.has_annex() => {
+                return self.line_up(claim, future, make).map(|()| answer);
+            }
             Ok(Room::Queue) => self.arrive(claim),
             Err(rejection) => Arrival::Refused(rejection),
         };
-        let (reply, answer) = answer::channel();
-        self.enter(arrival, future, |future| crew::Job::new(future, reply)).map(|()| answer)
+        self.enter(arrival, future, make).map(|()| answer)
     }
 
     fn arrive(&self, claim: &Claim) -> Arrival {
@@ -153,8 +158,13 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let Some(Room::Queue) = self.room {
-            self.crew.front.left_the_queue();
+        match self.room.take() {
+            Some(Room::Queue) => self.crew.front.left_the_queue(),
+            Some(Room::Slot(permit)) => {
+                drop(permit);
+                self.crew.advance();
+            }
+            None => {}
         }
     }
 }
