@@ -35,6 +35,8 @@ pub enum Reason {
     KeysFull,
     /// The breaker is open, or has all the probes that it needs.
     BreakerOpen,
+    /// Its process had lost touch with its fleet, and had no local limit with room for its cost.
+    NoLease,
     /// Its client stopped reading or sending, and the slot was taken back. It had been admitted,
     /// so it counts as aborted and not as dropped.
     Stalled,
@@ -42,7 +44,7 @@ pub enum Reason {
 
 impl Reason {
     /// The reasons that count as drops, in the order of their discriminants.
-    pub(crate) const DROPS: [Self; 14] = [
+    pub(crate) const DROPS: [Self; 15] = [
         Self::Full,
         Self::Evicted,
         Self::Timeout,
@@ -57,6 +59,7 @@ impl Reason {
         Self::RateLimited,
         Self::KeysFull,
         Self::BreakerOpen,
+        Self::NoLease,
     ];
 
     /// The value of the `reason` label in metrics, such as `"full"`.
@@ -76,6 +79,7 @@ impl Reason {
             Self::RateLimited => "rate_limited",
             Self::KeysFull => "keys_full",
             Self::BreakerOpen => "breaker_open",
+            Self::NoLease => "no_lease",
             Self::Stalled => "stalled",
         }
     }
@@ -98,6 +102,7 @@ impl fmt::Display for Reason {
             Self::RateLimited => "its rate is used up",
             Self::KeysFull => "too many other keys are active",
             Self::BreakerOpen => "the breaker is open",
+            Self::NoLease => "its lease has ended, and Redis does not answer",
             Self::Stalled => "the client stalled while others needed its slot",
         })
     }
@@ -189,6 +194,8 @@ pub(crate) enum Problem {
     FailureRate(u64),
     #[cfg(feature = "breaker")]
     CrossedBackoff(Duration, Duration),
+    #[cfg(feature = "redis")]
+    Fleet(crate::fleet::Problem),
     BoundedFixed(usize),
     CrossedBounds {
         min: usize,
@@ -227,6 +234,8 @@ impl fmt::Display for ConfigError {
                 f,
                 "a first pause of {first:?} is above the longest, {longest:?}; lower the one or raise the other"
             ),
+            #[cfg(feature = "redis")]
+            Problem::Fleet(problem) => problem.fmt(f),
             Problem::ZeroBound => f.write_str(
                 "at a limit of 0 nothing would be admitted; give `min` and `max` 1 or more",
             ),

@@ -10,12 +10,14 @@ mod calls;
 mod channel;
 mod claims;
 mod fan_out;
+mod fleet;
 mod harness;
 mod server;
 mod tasks;
 mod work;
 
 fn main() {
+    fleet::become_a_worker_if_asked();
     let mut table = harness::Table::new(std::env::args().nth(1).unwrap_or_default());
     // A recorder cannot be uninstalled, and pausing the clock once slows it for good.
     calls::without_a_recorder(&mut table);
@@ -29,6 +31,7 @@ fn main() {
     fan_out::with_a_recorder(&mut table);
     channel::with_a_recorder(&mut table);
     tasks::with_a_recorder(&mut table);
+    fleet::with_a_recorder(&mut table);
     server::under_wrk(&mut table);
     fan_out::with_stragglers(&mut table);
 }

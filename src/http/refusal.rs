@@ -63,6 +63,7 @@ fn statuses(reason: Reason) -> (StatusCode, Code) {
         | Reason::SpillFailed
         | Reason::KeysFull
         | Reason::BreakerOpen
+        | Reason::NoLease
         | Reason::UploadBudget => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         Reason::Deadline => (StatusCode::SERVICE_UNAVAILABLE, Code::DeadlineExceeded),
         Reason::KeyLimit | Reason::RateLimited => {

@@ -290,6 +290,10 @@ impl Engine {
         if self.is_adaptive() {
             return self.resume_from(limit);
         }
+        #[cfg(feature = "redis")]
+        if self.propose_limit(limit) {
+            return Ok(());
+        }
         self.step(|state, step| {
             self.meter.set_limit(limit);
             state.set_limit(step.slots, limit);
@@ -369,6 +373,10 @@ impl Engine {
         };
         let mut state = self.state.lock();
         let before = (state.waiters.queued(), state.surplus, state.limit);
+        #[cfg(feature = "redis")]
+        if state.lease.is_some() {
+            state.follow_lease(&mut step);
+        }
         let result = change(&mut state, &mut step);
         self.finish(state, &mut step, before);
         result

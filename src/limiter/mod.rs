@@ -11,6 +11,8 @@ mod drain;
 mod engine;
 mod forecast;
 mod lane;
+#[cfg(feature = "redis")]
+pub(crate) mod leased;
 mod ledger;
 mod limit;
 pub(crate) mod list;
@@ -206,7 +208,8 @@ impl Limiter {
     /// Changes the limit. Raising it admits waiters at once. Lowering it stops nothing that is
     /// running: nothing is admitted until enough has ended.
     ///
-    /// An adaptive limit forgets what it has learnt, and goes on adapting from here.
+    /// An adaptive limit forgets what it has learnt, and goes on adapting from here. On a fleet's
+    /// limiter it is what this process says that the whole fleet's limit is.
     ///
     /// # Errors
     /// If `limit` is 0, or outside an adaptive limit's bounds. The limit is then unchanged.

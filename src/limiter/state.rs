@@ -81,7 +81,7 @@ pub(super) struct Step<'a> {
 #[derive(Debug)]
 pub(super) struct State {
     pub(super) limit: usize,
-    queue: Queue,
+    pub(super) queue: Queue,
     pub(super) key_limit: Option<usize>,
     pub(super) phase: Phase,
     gate_shut: bool,
@@ -103,6 +103,9 @@ pub(super) struct State {
     pub(super) adaptation: Option<Box<Adaptation>>,
     /// Set if the queue is adaptive.
     pub(super) backlog: Option<Box<Backlog>>,
+    /// Set if the slots are a fleet's.
+    #[cfg(feature = "redis")]
+    pub(super) lease: Option<Box<super::leased::Lease>>,
     pub(super) waiters: WaitList,
     pub(super) drains: Slab<Option<Waker>>,
     pub(super) alarms: Alarms,
@@ -132,6 +135,8 @@ impl State {
             pace: Pace::default(),
             adaptation,
             backlog: (queue.order == Order::Adaptive).then(Box::default),
+            #[cfg(feature = "redis")]
+            lease: None,
             waiters: WaitList::default(),
             drains: Slab::new(),
             alarms: Alarms::default(),
@@ -142,7 +147,7 @@ impl State {
         slots.counts().1 + self.surplus
     }
 
-    fn common_held(&self, slots: &Slots) -> usize {
+    pub(super) fn common_held(&self, slots: &Slots) -> usize {
         self.in_flight(slots).saturating_sub(self.held_by_keys)
     }
 
@@ -150,6 +155,11 @@ impl State {
     pub(super) fn arrive(&mut self, step: &mut Step<'_>, claim: &Claim, wants: Wants) -> Decision {
         let lane = wants.lane();
         if let Some(reason) = self.turns_away(step, claim, lane) {
+            return Decision::Refuse(reason);
+        }
+        #[cfg(feature = "redis")]
+        if let Some(reason) = self.lease.is_some().then(|| self.greet(step, claim, wants)).flatten()
+        {
             return Decision::Refuse(reason);
         }
         let front = if claim.is_exchange { None } else { self.dispatch(step) };
@@ -391,16 +401,19 @@ impl State {
     /// Ends every step: hands out what the step freed, and opens the gate if nobody needs it shut.
     #[inline]
     pub(super) fn settle(&mut self, step: &mut Step<'_>) {
-        let someone_is_next = self.dispatch(step).is_some();
+        let needs_the_gate = self.dispatch(step).is_some();
         if self.backlog.is_some() {
             self.watch_backlog(step);
         }
+        #[cfg(feature = "redis")]
+        let needs_the_gate =
+            self.lease.is_some().then(|| self.watch_lease(step)).is_some() || needs_the_gate;
         if self.phase != Phase::Open {
             if self.is_idle(step.slots) {
                 let drains = self.drains.iter_mut().map(|(_, waker)| waker.take());
                 step.notices.extend(drains.map(|waker| Notice { waker, ended: None }));
             }
-        } else if self.gate_shut && !someone_is_next {
+        } else if self.gate_shut && !needs_the_gate {
             self.gate_shut = false;
             step.slots.open();
         }

@@ -222,6 +222,10 @@ impl State {
     /// The highest cost that can ever be admitted.
     #[inline]
     pub(super) fn most_cost(&self) -> usize {
+        #[cfg(feature = "redis")]
+        if let Some(lease) = &self.lease {
+            return lease.limit;
+        }
         self.adaptation.as_ref().map_or(self.limit, |adaptation| *adaptation.bounds.end())
     }
 }

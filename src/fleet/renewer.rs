@@ -1,0 +1,139 @@
+//! The task that carries news between one engine and Redis.
+
+use std::{
+    future::poll_fn,
+    hash::{BuildHasher, RandomState},
+    pin::pin,
+    sync::Arc,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use redis::aio::ConnectionLike;
+use tokio::{
+    sync::{oneshot, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    FleetError, Status,
+    store::{Reply, Store},
+};
+use crate::limiter::{Engine, leased::Ask};
+
+/// However much news there is, exchanges begin no closer together than this.
+const SPACING: Duration = Duration::from_millis(1);
+
+pub(super) struct Renewer<C> {
+    pub(super) engine: Arc<Engine>,
+    pub(super) store: Store<C>,
+    pub(super) status: watch::Sender<Status>,
+}
+
+/// When the next exchange is due.
+#[derive(Clone, Copy)]
+pub(super) struct Next {
+    with_news: Instant,
+    without: Instant,
+}
+
+impl<C: ConnectionLike> Renewer<C> {
+    /// Exchanges until Redis is ready to lend, or turns out to be away.
+    pub(super) async fn introduce(&mut self) -> Result<Next, FleetError> {
+        loop {
+            let next = self.renew().await;
+            let Status { is_recovering, error, .. } = self.status.borrow().clone();
+            match error {
+                Some(error) if error.is_lasting() => return Err(error),
+                None if is_recovering => sleep_until(next.without).await,
+                _ => return Ok(next),
+            }
+        }
+    }
+
+    /// Renews until told to leave, and then gives back whatever is not in use.
+    pub(super) async fn run(mut self, mut next: Next, leave: oneshot::Receiver<()>) {
+        let renewals = async {
+            loop {
+                self.rest(next).await;
+                next = self.renew().await;
+            }
+        };
+        tokio::select! {
+            _ = leave => {}
+            () = renewals => {}
+        }
+        // The limiter is closed, so this can only fall.
+        let keep = self.engine.stats().in_flight;
+        let ask = Ask { limit: self.engine.ask().limit, keep, ..Ask::default() };
+        let _the_lease_ends_anyway = self.store.exchange(ask, true).await;
+    }
+
+    async fn rest(&mut self, next: Next) {
+        if Instant::now() < next.with_news {
+            tending(&self.engine, sleep_until(next.with_news)).await;
+        }
+        tokio::select! {
+            () = sleep_until(next.without) => {}
+            () = tend(&self.engine, true) => {}
+        }
+    }
+
+    async fn renew(&mut self) -> Next {
+        let (began, renewal) = (Instant::now(), self.store.renewal());
+        let exchange = self.store.exchange(self.engine.ask(), false);
+        let answer = tending(&self.engine, exchange).await;
+        let grant = answer.as_ref().ok().map(|reply| reply.grant);
+        let next = match answer {
+            Ok(Reply { grant, processes, pause }) => {
+                let (limit, is_recovering) = (grant.limit, grant.is_recovering);
+                self.status.send_replace(Status { limit, processes, is_recovering, error: None });
+                Next { with_news: began + SPACING, without: began + jittered(pause.min(renewal)) }
+            }
+            Err(error) => {
+                self.status.send_modify(|status| status.error = Some(error));
+                let retry = began + jittered((renewal / 4).min(Duration::from_secs(1)));
+                Next { with_news: retry, without: retry }
+            }
+        };
+        self.engine.hear(grant);
+        next
+    }
+}
+
+impl<C> Drop for Renewer<C> {
+    /// Its runtime may be shutting down, and then nothing else would answer the waiters.
+    fn drop(&mut self) {
+        self.engine.close();
+    }
+}
+
+/// Up to an eighth less, so that processes that started together drift apart.
+fn jittered(pause: Duration) -> Duration {
+    pause - pause / 128 * (RandomState::new().hash_one(()) % 17) as u32
+}
+
+/// Keeps the engine's deadlines. It ends only if it `listens`, when there is news for Redis.
+async fn tend(engine: &Engine, listens: bool) {
+    let mut timer = pin!(sleep(Duration::MAX));
+    poll_fn(|cx| {
+        loop {
+            let due = engine.tend(cx.waker(), listens);
+            if due.has_news {
+                return Poll::Ready(());
+            }
+            let Some(at) = due.at else { return Poll::Pending };
+            timer.as_mut().reset(at);
+            ready!(timer.as_mut().poll(cx));
+        }
+    })
+    .await;
+}
+
+async fn tending<F: Future>(engine: &Engine, work: F) -> F::Output {
+    tokio::select! {
+        biased;
+        output = work => output,
+        () = tend(engine, false) => unreachable!("it is not listening"),
+    }
+}

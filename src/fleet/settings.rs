@@ -1,0 +1,152 @@
+//! What a process says about its fleet before it joins.
+
+use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+
+use redis::aio::ConnectionLike;
+
+use super::{Fleet, FleetError};
+use crate::{
+    ConfigError, WhenFull,
+    rejection::{self, or_panic},
+};
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(5);
+const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+
+/// What a process does once its lease has ended and Redis does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WithoutRedis {
+    /// Refuse everything, waiters included, with [`Reason::NoLease`](crate::Reason::NoLease).
+    Refuse,
+    /// Run up to this many at once. The fleet can pass its limit by this much for each process that
+    /// is cut off.
+    LocalLimit(usize),
+}
+
+/// The settings of one process of a [`Fleet`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FleetConfig {
+    pub(super) name: Arc<str>,
+    pub(super) limit: usize,
+    pub(super) when_full: WhenFull,
+    /// 0 to refuse.
+    pub(super) fallback: usize,
+    pub(super) lease: Duration,
+}
+
+impl FleetConfig {
+    /// Processes that give one Redis the same `name` share `limit` slots. If they give different
+    /// limits, the lowest holds. `when_full` is each process's own.
+    ///
+    /// # Panics
+    /// If the limit is 0, or a local limit is 0 or above it.
+    #[track_caller]
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        limit: usize,
+        when_full: impl Into<WhenFull>,
+        without_redis: WithoutRedis,
+    ) -> Self {
+        or_panic(Self::try_new(name, limit, when_full, without_redis))
+    }
+
+    /// As [`new`](Self::new), for settings that come from outside the program.
+    ///
+    /// # Errors
+    /// If the limit is 0, or a local limit is 0 or above it.
+    pub fn try_new(
+        name: impl Into<Arc<str>>,
+        limit: usize,
+        when_full: impl Into<WhenFull>,
+        without_redis: WithoutRedis,
+    ) -> Result<Self, ConfigError> {
+        let name = name.into();
+        let fallback = match without_redis {
+            _ if limit == 0 => return Err(ConfigError::new(&name, rejection::Problem::ZeroLimit)),
+            WithoutRedis::Refuse => 0,
+            WithoutRedis::LocalLimit(local) if (1..=limit).contains(&local) => local,
+            WithoutRedis::LocalLimit(local) => {
+                return Err(Problem::LocalLimit { local, limit }.of(&name));
+            }
+        };
+        Ok(Self { name, limit, when_full: when_full.into(), fallback, lease: DEFAULT_LEASE })
+    }
+
+    /// How long slots stay this process's after Redis last heard from it: 5 s unless set.
+    ///
+    /// A longer lease rides out a longer outage. A shorter one frees a dead process's slots sooner.
+    ///
+    /// # Panics
+    /// If it is under 100 ms or over an hour.
+    #[track_caller]
+    pub fn lease(self, lease: Duration) -> Self {
+        or_panic(self.try_lease(lease))
+    }
+
+    /// As [`lease`](Self::lease), for a setting that comes from outside the program.
+    ///
+    /// # Errors
+    /// If it is under 100 ms or over an hour.
+    pub fn try_lease(self, lease: Duration) -> Result<Self, ConfigError> {
+        if !LEASES.contains(&lease) {
+            return Err(Problem::Lease(lease).of(&self.name));
+        }
+        Ok(Self { lease, ..self })
+    }
+
+    /// Joins the fleet, and spawns the task that renews this process's lease.
+    ///
+    /// Give it a connection that reconnects: a [`ConnectionManager`](redis::aio::ConnectionManager)
+    /// or a [`ClusterConnection`](redis::cluster_async::ClusterConnection). It may be shared with
+    /// other commands that do not block.
+    ///
+    /// It takes one round trip, unless Redis has restarted within the last lease: then it waits out
+    /// the leases that Redis may have forgotten. If Redis cannot be reached, the process starts as
+    /// [`WithoutRedis`] says and keeps trying.
+    ///
+    /// # Errors
+    /// If the fleet's keys are in an unknown format, or Redis refuses the login or the script.
+    ///
+    /// # Panics
+    /// When polled outside a tokio runtime with its timer enabled.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing running. Redis forgets the process within a lease.
+    pub async fn join<C>(self, connection: C) -> Result<Fleet, FleetError>
+    where
+        C: ConnectionLike + Send + 'static,
+    {
+        Fleet::join(self, connection).await
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Problem {
+    LocalLimit { local: usize, limit: usize },
+    Lease(Duration),
+}
+
+impl Problem {
+    fn of(self, name: &Arc<str>) -> ConfigError {
+        ConfigError::new(name, rejection::Problem::Fleet(self))
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LocalLimit { local, limit } => write!(
+                f,
+                "`LocalLimit({local})` is no part of a fleet's limit of {limit}; use 1 to {limit}, or `WithoutRedis::Refuse`"
+            ),
+            Self::Lease(lease) => write!(
+                f,
+                "a lease of {lease:?} must be long enough to renew and short enough to wait out; use {:?} to {:?}",
+                LEASES.start(),
+                LEASES.end()
+            ),
+        }
+    }
+}

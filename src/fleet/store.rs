@@ -1,0 +1,98 @@
+//! The keys, and one exchange with the script that guards them.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock},
+    time::{Duration, SystemTime},
+};
+
+use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind, aio::ConnectionLike};
+use tokio::time::{Instant, timeout};
+
+use super::FleetError;
+use crate::limiter::leased::{Ask, Grant};
+
+const SOURCE: &str = include_str!("exchange.lua");
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+
+/// The format's own key has no version in its name, so that every version looks at the same one.
+const KEYS: [&str; 6] = ["format", "v1:state", "v1:members", "v1:expiries", "v1:limits", "v1:line"];
+
+type Values = (usize, usize, usize, usize, u64, bool, String, u64);
+
+pub(super) struct Reply {
+    pub(super) grant: Grant,
+    pub(super) processes: usize,
+    /// How long Redis would like us to stay away.
+    pub(super) pause: Duration,
+}
+
+pub(super) struct Store<C> {
+    connection: C,
+    name: Arc<str>,
+    keys: [String; KEYS.len()],
+    id: String,
+    lease: Duration,
+    /// Lets the script tell a request that was overtaken.
+    sequence: u64,
+    /// The epoch of our last lease, and its end on the server's clock.
+    known: (String, u64),
+}
+
+impl<C: ConnectionLike> Store<C> {
+    pub(super) fn new(connection: C, name: Arc<str>, lease: Duration) -> Self {
+        // A brace in the name would end the hash tag early.
+        let tag = name.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
+        let keys = KEYS.map(|key| format!("bounded:{{fleet:{tag}}}:{key}"));
+        let random = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+        let id = format!("{:016x}{:016x}", random(), random());
+        // The script counts whole milliseconds, and we must not count more than it does.
+        let lease = Duration::from_millis(lease.as_millis() as u64);
+        Self { connection, name, keys, id, lease, sequence: 0, known: Default::default() }
+    }
+
+    /// The longest that we stay silent, and the longest that we wait for a reply. Two renewals in a
+    /// row can fail before a lease is lost.
+    pub(super) fn renewal(&self) -> Duration {
+        self.lease / 4
+    }
+
+    pub(super) async fn exchange(
+        &mut self,
+        ask: Ask,
+        is_leaving: bool,
+    ) -> Result<Reply, FleetError> {
+        self.sequence += 1;
+        // Redis starts the lease later than this. The margin is for clocks that run at other rates.
+        let until = Instant::now() + self.lease - self.lease / 10;
+        let waited = self.renewal();
+        let values = timeout(waited, self.run(ask, is_leaving)).await;
+        let (slots, share, limit, processes, pause, is_recovering, epoch, expiry) = values
+            .map_err(|_| FleetError::silence(&self.name, waited))?
+            .map_err(|error| FleetError::redis(&self.name, error))?;
+        self.known = (epoch, expiry);
+        let grant = Grant { slots, share, limit, until, is_recovering };
+        Ok(Reply { grant, processes, pause: Duration::from_millis(pause) })
+    }
+
+    async fn run(&mut self, ask: Ask, is_leaving: bool) -> RedisResult<Values> {
+        let by_hash = self.command(["EVALSHA", SCRIPT.get_hash()], ask, is_leaving);
+        match by_hash.query_async(&mut self.connection).await {
+            // Not `SCRIPT LOAD`, which needs every node of a cluster to be up.
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                let whole = self.command(["EVAL", SOURCE], ask, is_leaving);
+                whole.query_async(&mut self.connection).await
+            }
+            answer => answer,
+        }
+    }
+
+    fn command(&self, script: [&str; 2], ask: Ask, is_leaving: bool) -> Cmd {
+        let Ask { limit, leased, keep, need, least, want } = ask;
+        let mut command = Cmd::new();
+        command.arg(&script).arg(KEYS.len()).arg(&self.keys).arg(&self.id).arg(&self.known);
+        command.arg(self.sequence).arg(self.lease.as_millis() as u64).arg(is_leaving);
+        command.arg(&[limit, leased, keep, need, least, want]);
+        command
+    }
+}

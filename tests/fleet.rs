@@ -1,0 +1,20 @@
+//! A fleet's ceiling, against a real `redis-server` and in real processes.
+
+#[path = "fleet/admission.rs"]
+mod admission;
+#[path = "fleet/faults.rs"]
+mod faults;
+#[path = "fleet/format.rs"]
+mod format;
+#[path = "fleet/owner.rs"]
+mod owner;
+#[path = "fleet/proxy.rs"]
+mod proxy;
+#[path = "fleet/restarts.rs"]
+mod restarts;
+#[path = "fleet/rig/mod.rs"]
+mod rig;
+#[path = "fleet/sharing.rs"]
+mod sharing;
+#[path = "fleet/unreliable.rs"]
+mod unreliable;
