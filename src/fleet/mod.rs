@@ -26,7 +26,7 @@ mod renewer;
 mod settings;
 mod store;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use redis::aio::ConnectionLike;
 use tokio::{
@@ -72,15 +72,16 @@ pub struct Status {
 }
 
 impl Fleet {
-    async fn join<C>(config: FleetConfig, connection: C) -> Result<Self, FleetError>
+    async fn start<C>(
+        engine: Arc<Engine>,
+        store: Store<C>,
+        limit: usize,
+    ) -> Result<Self, FleetError>
     where
         C: ConnectionLike + Send + 'static,
     {
-        let FleetConfig { name, limit, when_full, fallback, lease } = config;
-        let engine = Engine::leased(name.clone(), limit, when_full, fallback);
         let (sender, status) =
             watch::channel(Status { limit, processes: 0, is_recovering: false, error: None });
-        let store = Store::new(connection, name, lease);
         let mut renewer = Renewer { engine: engine.clone(), store, status: sender };
         let next = renewer.introduce().await?;
         let (leave, told_to_leave) = oneshot::channel();

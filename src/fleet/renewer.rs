@@ -84,6 +84,8 @@ impl<C: ConnectionLike> Renewer<C> {
         let exchange = self.store.exchange(self.engine.ask(), false);
         let answer = tending(&self.engine, exchange).await;
         let grant = answer.as_ref().ok().map(|reply| reply.grant);
+        #[cfg(feature = "tracing")]
+        self.log_a_change(answer.as_ref().err());
         let next = match answer {
             Ok(Reply { grant, processes, pause }) => {
                 let (limit, is_recovering) = (grant.limit, grant.is_recovering);
@@ -98,6 +100,18 @@ impl<C: ConnectionLike> Renewer<C> {
         };
         self.engine.hear(grant);
         next
+    }
+
+    #[cfg(feature = "tracing")]
+    fn log_a_change(&self, error: Option<&FleetError>) {
+        let (name, had_failed) = (&**self.engine.name(), self.status.borrow().error.is_some());
+        match error {
+            Some(error) if !had_failed => {
+                tracing::warn!(target: "tower_bounded", name, %error, "lost Redis");
+            }
+            None if had_failed => tracing::info!(target: "tower_bounded", name, "reached Redis"),
+            _ => {}
+        }
     }
 }
 

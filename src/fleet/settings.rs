@@ -4,9 +4,10 @@ use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use redis::aio::ConnectionLike;
 
-use super::{Fleet, FleetError};
+use super::{Fleet, FleetError, store::Store};
 use crate::{
     ConfigError, WhenFull,
+    limiter::Engine,
     rejection::{self, or_panic},
 };
 
@@ -28,12 +29,12 @@ pub enum WithoutRedis {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FleetConfig {
-    pub(super) name: Arc<str>,
-    pub(super) limit: usize,
-    pub(super) when_full: WhenFull,
+    name: Arc<str>,
+    limit: usize,
+    when_full: WhenFull,
     /// 0 to refuse.
-    pub(super) fallback: usize,
-    pub(super) lease: Duration,
+    fallback: usize,
+    lease: Duration,
 }
 
 impl FleetConfig {
@@ -114,11 +115,14 @@ impl FleetConfig {
     ///
     /// # Cancel safety
     /// Dropping the future leaves nothing running. Redis forgets the process within a lease.
-    pub async fn join<C>(self, connection: C) -> Result<Fleet, FleetError>
+    #[track_caller]
+    pub fn join<C>(self, connection: C) -> impl Future<Output = Result<Fleet, FleetError>> + Send
     where
         C: ConnectionLike + Send + 'static,
     {
-        Fleet::join(self, connection).await
+        let Self { name, limit, when_full, fallback, lease } = self;
+        let store = Store::new(connection, name.clone(), lease);
+        Fleet::start(Engine::leased(name, limit, when_full, fallback), store, limit)
     }
 }
 

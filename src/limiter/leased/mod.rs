@@ -29,6 +29,7 @@ pub(crate) struct Due {
 
 impl Engine {
     /// It has no slots until it is granted some. `fallback` is its limit while it is cut off.
+    #[track_caller]
     pub(crate) fn leased(
         name: Arc<str>,
         limit: usize,
