@@ -1,12 +1,16 @@
 //! The count of slots, which is all that an uncontended request touches.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{AcqRel, Acquire, Relaxed, Release},
+};
 
 use crate::sync::{AtomicU64, AtomicUsize};
 
 /// In `returned`: the gate is shut, so takers and releasers must come through the engine's lock.
 const SHUT: u64 = 1;
 const ONE_RETURN: u64 = 2;
+pub(crate) const EVERY_CALL: u32 = 64;
 
 /// Two counters that only rise, whose difference is the number of permits out. Counting the
 /// admitted therefore costs nothing extra, and no limit is too large to pack into a word.
@@ -16,6 +20,8 @@ pub(crate) struct Slots {
     returned: AtomicU64,
     /// How many permits may be out: the limit, less what costly permits hold beyond one slot.
     room: AtomicUsize,
+    /// How many calls in [`EVERY_CALL`] an adaptive limit wants timed. A hint, so it is not loom's.
+    pub(crate) timed_share: AtomicU32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,6 +37,7 @@ impl Slots {
             taken: AtomicU64::new(0),
             returned: AtomicU64::new(0),
             room: AtomicUsize::new(limit),
+            timed_share: AtomicU32::new(0),
         }
     }
 
@@ -79,6 +86,16 @@ impl Slots {
     #[inline]
     pub(crate) fn has_room_for(&self, cost: usize) -> bool {
         self.fits(self.taken.load(Acquire), self.returned.load(Acquire), cost)
+    }
+
+    /// Whether to time the call that was just admitted. The golden ratio spreads the picks evenly,
+    /// in step with no pattern of requests. One that takes the last slot is always picked, since
+    /// those are what a limit is judged by.
+    #[inline]
+    pub(crate) fn wants_timing(&self) -> bool {
+        let share = u64::from(self.timed_share.load(Relaxed));
+        let lot = || self.taken.load(Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        share > 0 && (lot() >> (u64::BITS - EVERY_CALL.ilog2()) < share || !self.has_room_for(1))
     }
 
     /// Returns a permit. True if the gate is shut, and the caller must now visit the lock.

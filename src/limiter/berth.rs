@@ -37,7 +37,7 @@ fn harbour() -> std::sync::MutexGuard<'static, Harbour> {
 #[repr(align(128))]
 #[derive(Debug)]
 pub(super) struct Berth {
-    slots: Slots,
+    pub(super) slots: Slots,
     /// The occupant's [`Meter::index`].
     series: AtomicUsize,
     occupant: Mutex<Occupant>,

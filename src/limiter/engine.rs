@@ -9,7 +9,6 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
-    adaptive::Sampler,
     berth::Home,
     claim::Claim,
     lane::Lane,
@@ -29,7 +28,7 @@ use crate::{
         Level, Log, Meter, Report,
         census::{Listing, Site},
     },
-    slots::{Slots, Take},
+    slots::{EVERY_CALL, Take},
     sync::Mutex,
     wake::wake,
 };
@@ -53,10 +52,9 @@ pub(crate) struct Engine {
     pub(super) state: Mutex<State>,
     pub(crate) meter: Meter,
     pub(super) stalls: OnceLock<Stalls>,
-    /// Set if the limit is adaptive.
-    pub(super) sampler: Option<Sampler>,
     #[cfg(feature = "task")]
     pub(super) annex: OnceLock<std::sync::Weak<dyn super::Annex>>,
+    pub(super) is_adaptive: bool,
     pub(super) ledger: Ledger,
     pub(super) listing: Listing,
     pub(super) kind: Kind,
@@ -102,13 +100,10 @@ impl Engine {
     ) -> Arc<Self> {
         let made_at = std::panic::Location::caller();
         Arc::new_cyclic(|engine| {
-            // Only a permit that knows its engine can be timed.
-            let slots = match adaptation {
-                Some(_) => Home::Own(Slots::new(limit)),
-                None => home(engine, limit, &meter),
-            };
+            let slots = home(engine, limit, &meter);
+            slots.timed_share.store(if adaptation.is_some() { EVERY_CALL } else { 0 }, Relaxed);
             Self {
-                sampler: adaptation.is_some().then(Sampler::new),
+                is_adaptive: adaptation.is_some(),
                 state: Mutex::new(State::new(
                     limit,
                     when_full.queue(),

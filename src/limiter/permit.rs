@@ -96,19 +96,30 @@ impl Permit {
     }
 
     /// The work starts now. An adaptive limiter may time it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn timed(self, unless_told: Ending) -> Self {
-        let is_wanted = match &self.0 {
-            Held::Light(_) | Held::Forgotten => false,
-            Held::Owned(engine) => engine.wants_timing(),
-            Held::Share(share) => share.0.wants_timing(),
-            Held::Tracked(tracked) => tracked.engine.wants_timing(),
+        match self.0 {
+            Held::Light(berth) if !berth.slots.wants_timing() => self,
+            _ => self.timed_slowly(unless_told),
+        }
+    }
+
+    #[inline(never)]
+    fn timed_slowly(self, unless_told: Ending) -> Self {
+        let if_wanted = |engine: &Arc<Engine>| engine.slots.wants_timing().then(|| engine.clone());
+        let engine = match &self.0 {
+            Held::Light(berth) => berth.engine(),
+            Held::Owned(engine) => if_wanted(engine),
+            Held::Share(share) => if_wanted(&share.0),
+            Held::Tracked(tracked) => if_wanted(&tracked.engine),
             Held::Timed(stopwatch) => {
                 stopwatch.assume(unless_told);
-                false
+                None
             }
+            Held::Forgotten => None,
         };
-        if is_wanted { Self(Held::Timed(Stopwatch::start(self, unless_told))) } else { self }
+        let Some(engine) = engine else { return self };
+        Self(Held::Timed(Stopwatch::start(engine, self, unless_told)))
     }
 
     #[cfg(feature = "http")]
@@ -161,6 +172,7 @@ impl Permit {
         match &self.0 {
             Held::Share(share) => share.1.term.map(|(_, deadline)| deadline),
             Held::Tracked(tracked) => tracked.permit.as_ref()?.deadline(),
+            Held::Timed(stopwatch) => stopwatch.permit.as_ref()?.deadline(),
             _ => None,
         }
     }

@@ -15,21 +15,22 @@ use tokio::time::Instant;
 
 pub(crate) use self::controller::Ending;
 pub use self::stopwatch::Outcome;
-pub(super) use self::{
-    backlog::Backlog,
-    stopwatch::{Sampler, Stopwatch},
-};
+pub(super) use self::{backlog::Backlog, stopwatch::Stopwatch};
 use self::{
     backlog::Levels,
     controller::{Call, Controller},
-    stopwatch::EVERY_CALL,
 };
 use super::{
     engine::Engine,
     list::Id,
     state::{State, Step},
 };
-use crate::{ConfigError, observe::Report, rejection::Problem, slots::Slots};
+use crate::{
+    ConfigError,
+    observe::Report,
+    rejection::Problem,
+    slots::{EVERY_CALL, Slots},
+};
 
 /// A queue with more places than this is no reason to be slower in making room.
 const MOST_PLACES: usize = 512;
@@ -89,14 +90,14 @@ impl Adaptation {
         self.working
     }
 
-    fn pace(&mut self, sampler: &Sampler, now: f64) {
+    fn pace(&mut self, slots: &Slots, now: f64) {
         self.timed += 1;
         if self.timed.is_multiple_of(BATCH) {
             let took = now - std::mem::replace(&mut self.batch_began, now);
-            let share = sampler.share.load(Relaxed);
+            let share = slots.timed_share.load(Relaxed);
             if !BATCH_SECONDS.contains(&took) {
                 let share = f64::from(share) * 2.0 * took / BATCH_SECONDS.end();
-                sampler.share.store((share as u32).clamp(1, EVERY_CALL), Relaxed);
+                slots.timed_share.store((share as u32).clamp(1, EVERY_CALL), Relaxed);
             }
         }
     }
@@ -120,7 +121,7 @@ struct Moment {
 
 impl Engine {
     pub(crate) fn is_adaptive(&self) -> bool {
-        self.sampler.is_some()
+        self.is_adaptive
     }
 
     /// Someone is waiting for a slot, or has been refused one.
@@ -171,7 +172,7 @@ impl Engine {
                 ending,
             };
             adaptation.controller.record(at.now, call, at.queued);
-            self.sampler.as_ref().inspect(|sampler| adaptation.pace(sampler, at.now));
+            adaptation.pace(&self.slots, at.now);
         });
     }
 

@@ -2,10 +2,7 @@
 
 use std::{
     mem::ManuallyDrop,
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use super::{Ending, Start};
@@ -38,28 +35,6 @@ impl From<Outcome> for Ending {
     }
 }
 
-pub(super) const EVERY_CALL: u32 = 64;
-
-/// Picks the calls to time: all of them, unless they are so many that it would cost.
-#[derive(Debug)]
-pub(in crate::limiter) struct Sampler {
-    /// Out of [`EVERY_CALL`].
-    pub(super) share: AtomicU32,
-}
-
-impl Sampler {
-    pub(in crate::limiter) fn new() -> Self {
-        Self { share: AtomicU32::new(EVERY_CALL) }
-    }
-
-    /// The golden ratio spreads the picks evenly, in step with no pattern of requests.
-    #[inline]
-    fn picks(&self, call: u64) -> bool {
-        let lot = call.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - EVERY_CALL.ilog2());
-        lot < u64::from(self.share.load(Relaxed))
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     /// With how it will have ended, if it is dropped before anyone says.
@@ -73,26 +48,17 @@ enum Stage {
 pub(in crate::limiter) struct Stopwatch {
     pub(in crate::limiter) engine: Arc<Engine>,
     /// Dropped by hand, or dropping any permit would be recursive, and so never inlined.
-    permit: ManuallyDrop<Option<Permit>>,
+    pub(in crate::limiter) permit: ManuallyDrop<Option<Permit>>,
     start: Start,
     stage: Mutex<Stage>,
 }
 
-impl Engine {
-    /// Whether to time the call that was just admitted. One that takes the last slot always is,
-    /// since those are what the limit is judged by.
-    #[inline]
-    pub(in crate::limiter) fn wants_timing(&self) -> bool {
-        self.sampler.as_ref().is_some_and(|sampler| {
-            sampler.picks(self.slots.counts().0) || !self.slots.has_room_for(1)
-        })
-    }
-}
-
 impl Stopwatch {
-    #[inline(never)]
-    pub(in crate::limiter) fn start(permit: Permit, unless_told: Ending) -> Box<Self> {
-        let engine = permit.engine();
+    pub(in crate::limiter) fn start(
+        engine: Arc<Engine>,
+        permit: Permit,
+        unless_told: Ending,
+    ) -> Box<Self> {
         Box::new(Self {
             start: engine.start(),
             engine,
