@@ -47,7 +47,7 @@ async fn only_the_statuses_of_overload_lower_the_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn users_can_say_otherwise() {
-    let set_up = |layer: HttpLayer<_>| {
+    let set_up = |layer: HttpLayer<CeilingLayer>| {
         layer.classify(|status, _| match status.as_u16() {
             429 => Some(Outcome::Ignored),
             500 => Some(Outcome::Overload),
