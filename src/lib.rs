@@ -36,7 +36,7 @@
 //! | `axum`, `tonic` | yes | upload protection for that framework's bodies, and `?` on a [`Rejection`] |
 //! | `task` | yes | [`Group`], [`Pool`] and [`channel()`] |
 //! | `rate`, `breaker` | yes | [`RateLimitLayer`] and [`BreakerLayer`] |
-//! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025` |
+//! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025`, and a [`Monitor`] for the runtime |
 //! | `tracing` | no | events when dropping starts or stops and when a limit moves; spans follow jobs |
 //! | `serde` | no | `Serialize` for [`Dump`] and [`Stats`] |
 //! | `testing` | no | `testing`: a leak check, a stuck-test check and a probe service, for your tests |
@@ -70,6 +70,8 @@ pub use layer::rate::{Rate, RateLimitLayer};
 #[doc(inline)]
 pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
 pub use limiter::{Claim, Limit, Limiter, Outcome, Permit, Queue, Unfinished, WhenFull};
+#[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
+pub use observe::Monitor;
 #[doc(inline)]
 pub use observe::{
     Stats,

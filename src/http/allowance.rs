@@ -63,6 +63,7 @@ impl Settings {
         let name = format!("{}.{suffix}", self.engine.name());
         let engine = Engine::new(name.into(), limit, when_full);
         engine.expect_stalls(self.stall_timeout);
+        engine.show_as_made_at(self.site);
         engine
     }
 }

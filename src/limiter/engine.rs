@@ -224,6 +224,9 @@ impl Engine {
     pub(crate) fn exchange(self: &Arc<Self>, reserved: Arrival, claim: &Claim) -> Arrival {
         match reserved {
             Arrival::Admitted(permit) if !claim.is_simple() => permit.forget(),
+            Arrival::Admitted(permit) => {
+                return Arrival::Admitted(permit.taken_over_at(claim.site));
+            }
             reserved => return reserved,
         }
         self.count_permits(1, 0);
@@ -399,7 +402,7 @@ impl Engine {
         let new_limit = state.limit;
         // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
         drop(state);
-        if new_limit != limit {
+        if new_limit != limit && self.kind != Kind::Group {
             self.log.limit_moved(&self.name, limit, new_limit);
         }
         step.notices.iter().filter_map(|notice| notice.ended).for_each(|(end, _)| self.note(end));

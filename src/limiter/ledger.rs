@@ -16,21 +16,70 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger(Mutex<Slab<(Site, Instant, Scope)>>);
+pub(super) struct Ledger(Mutex<Slab<Record>>);
+
+#[derive(Debug)]
+struct Record {
+    role: Role,
+    site: Site,
+    since: Instant,
+    scope: Scope,
+}
 
 impl Ledger {
-    fn lock(&self) -> MutexGuard<'_, Slab<(Site, Instant, Scope)>> {
+    fn lock(&self) -> MutexGuard<'_, Slab<Record>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A permit, and its line in the ledger. It keeps the engine alive, so that a dump can name a
+/// A line in a ledger, until it is dropped. It keeps the engine alive, so that a dump can name a
 /// permit that has outlived its limiter.
+pub(crate) struct Mark {
+    pub(super) engine: Arc<Engine>,
+    key: usize,
+}
+
+impl Mark {
+    fn new(engine: Arc<Engine>, role: Role, site: Option<Site>) -> Self {
+        let site = site.unwrap_or(engine.listing.made_at);
+        let record = Record { role, site, since: Instant::now(), scope: Scope::current() };
+        let key = engine.ledger.lock().insert(record);
+        Self { engine, key }
+    }
+
+    pub(super) fn move_to(&self, site: Site) {
+        self.engine.ledger.lock()[self.key].site = site;
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        let mut ledger = self.engine.ledger.lock();
+        ledger.remove(self.key);
+        release_if_empty(&mut ledger);
+    }
+}
+
+impl Engine {
+    /// Shows someone in dumps whom the engine does not otherwise know, if holders are tracked.
+    #[cfg(feature = "task")]
+    #[inline]
+    pub(crate) fn mark(self: &Arc<Self>, role: Role, claim: &super::Claim) -> Option<Mark> {
+        crate::observe::census::is_tracking().then(|| Mark::new(self.clone(), role, claim.site))
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn show_as_made_at(&self, site: Site) {
+        self.listing.show_as_made_at(site);
+    }
+}
+
+/// A permit, and its line in the ledger.
 pub(super) struct Tracked {
     /// Dropped by hand, or the drop of every permit would be recursive and never inlined.
     pub(super) permit: ManuallyDrop<Option<Permit>>,
-    pub(super) engine: Arc<Engine>,
-    key: usize,
+    /// Taken first, so that a dump never shows more holders than slots.
+    mark: ManuallyDrop<Option<Mark>>,
 }
 
 impl Tracked {
@@ -41,19 +90,19 @@ impl Tracked {
         site: Option<Site>,
     ) -> Box<Self> {
         let engine = engine.map_or_else(|| permit.engine(), Arc::clone);
-        let line = (site.unwrap_or(engine.listing.made_at), Instant::now(), Scope::current());
-        let key = engine.ledger.lock().insert(line);
-        Box::new(Self { permit: ManuallyDrop::new(Some(permit)), engine, key })
+        let mark = ManuallyDrop::new(Some(Mark::new(engine, Role::Holding, site)));
+        Box::new(Self { permit: ManuallyDrop::new(Some(permit)), mark })
+    }
+
+    pub(super) fn mark(&self) -> &Mark {
+        self.mark.as_ref().expect("taken only by the drop")
     }
 }
 
 impl Drop for Tracked {
     #[inline(never)]
     fn drop(&mut self) {
-        let mut ledger = self.engine.ledger.lock();
-        ledger.remove(self.key);
-        release_if_empty(&mut ledger);
-        drop(ledger);
+        self.mark.take();
         self.permit.take();
     }
 }
@@ -61,9 +110,9 @@ impl Drop for Tracked {
 impl Inspect for Engine {
     fn inspect(&self, census: &mut Census) -> (Arc<str>, Kind, Stats) {
         let mut known = 0;
-        for (_, &(site, since, scope)) in self.ledger.lock().iter() {
-            census.add(Role::Holding, site, Some(since), scope);
-            known += 1;
+        for (_, &Record { role, site, since, scope }) in self.ledger.lock().iter() {
+            census.add(role, site, Some(since), scope);
+            known += usize::from(role == Role::Holding);
         }
         let state = self.state.lock();
         for entry in state.waiters.iter() {

@@ -36,8 +36,6 @@ use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
 #[cfg(feature = "task")]
 pub(crate) use self::annex::{Annex, Annexed};
-#[cfg(feature = "task")]
-pub(crate) use self::policy::End;
 pub use self::{
     acquire::{Acquire, Run},
     adaptive::Outcome,
@@ -54,6 +52,8 @@ pub(crate) use self::{
     state::Wants,
     waiter::{Progress, Waiter},
 };
+#[cfg(feature = "task")]
+pub(crate) use self::{ledger::Mark, policy::End};
 #[cfg(feature = "http")]
 pub(crate) use self::{
     provisional::Provisional,

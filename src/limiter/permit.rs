@@ -111,7 +111,7 @@ impl Permit {
             Held::Light(berth) => berth.engine(),
             Held::Owned(engine) => if_wanted(engine),
             Held::Share(share) => if_wanted(&share.0),
-            Held::Tracked(tracked) => if_wanted(&tracked.engine),
+            Held::Tracked(tracked) => if_wanted(&tracked.mark().engine),
             Held::Timed(stopwatch) => {
                 stopwatch.assume(unless_told);
                 None
@@ -158,6 +158,15 @@ impl Permit {
         Self(Held::Tracked(Tracked::new(self, engine, site)))
     }
 
+    /// A slot that was reserved before its request was known now shows as that request's.
+    #[inline]
+    pub(super) fn taken_over_at(self, site: Option<Site>) -> Self {
+        if let (Held::Tracked(tracked), Some(site)) = (&self.0, site) {
+            tracked.mark().move_to(site);
+        }
+        self
+    }
+
     #[cfg(feature = "http")]
     #[inline]
     pub(crate) fn is_of(&self, engine: &Arc<Engine>) -> bool {
@@ -183,7 +192,7 @@ impl Permit {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
-            Held::Tracked(tracked) => tracked.engine.clone(),
+            Held::Tracked(tracked) => tracked.mark().engine.clone(),
             Held::Timed(stopwatch) => stopwatch.engine.clone(),
             Held::Forgotten => unreachable!("it is only ever dropped"),
         }

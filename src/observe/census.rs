@@ -43,6 +43,12 @@ impl Listing {
     pub(crate) fn new(subject: Weak<dyn Inspect>, made_at: Site) -> Self {
         Self { key: live().insert((subject, made_at)), made_at }
     }
+
+    /// For something that the crate makes on behalf of a line of the user's.
+    #[cfg(feature = "http")]
+    pub(crate) fn show_as_made_at(&self, site: Site) {
+        live()[self.key].1 = site;
+    }
 }
 
 impl Drop for Listing {
@@ -58,8 +64,11 @@ impl Drop for Listing {
 }
 
 /// One subject's lines, as they are counted.
+#[derive(Default)]
 pub(crate) struct Census {
     only: Option<Scope>,
+    /// Whose slots were left out for not being the scope's.
+    others: Vec<Scope>,
     lines: BTreeMap<(Role, Option<Site>), (usize, Option<Instant>)>,
 }
 
@@ -69,6 +78,8 @@ impl Census {
             let (count, oldest) = self.lines.entry((role, Some(site))).or_default();
             *count += 1;
             *oldest = since.into_iter().chain(*oldest).min();
+        } else if matches!(role, Role::Holding | Role::NotPolled) && !self.others.contains(&scope) {
+            self.others.push(scope);
         }
     }
 
@@ -80,12 +91,11 @@ impl Census {
     }
 }
 
-/// Everything that is alive. With a scope, only what that test holds or waits for.
-pub(crate) fn take(only: Option<Scope>) -> Vec<Entry> {
+fn survey(only: Option<Scope>) -> impl Iterator<Item = (Entry, Vec<Scope>)> {
     // Inspected after unlocking: dropping the last reference to one comes back to the list.
     let listed: Vec<_> = live().iter().map(|(_, listed)| listed.clone()).collect();
-    let entry = |(subject, made_at): (Weak<dyn Inspect>, Site)| {
-        let mut census = Census { only, lines: BTreeMap::new() };
+    listed.into_iter().filter_map(move |(subject, made_at)| {
+        let mut census = Census { only, ..Census::default() };
         let (name, kind, stats) = subject.upgrade()?.inspect(&mut census);
         let line = |((role, site), (count, since)): (_, (_, Option<Instant>))| Line {
             role,
@@ -95,12 +105,31 @@ pub(crate) fn take(only: Option<Scope>) -> Vec<Entry> {
         };
         let mut lines: Vec<_> = census.lines.into_iter().map(line).collect();
         lines.sort_by_key(|line| (line.role, std::cmp::Reverse(line.count)));
-        let name = String::from(&*name);
-        (only.is_none() || !lines.is_empty()).then_some(Entry { name, kind, made_at, stats, lines })
-    };
-    let mut entries: Vec<_> = listed.into_iter().filter_map(entry).collect();
+        let entry = Entry { name: String::from(&*name), kind, made_at, stats, lines };
+        (only.is_none() || !entry.lines.is_empty()).then_some((entry, census.others))
+    })
+}
+
+/// Everything that is alive. With a scope, only what that test holds or waits for.
+pub(crate) fn take(only: Option<Scope>) -> Vec<Entry> {
+    let mut entries: Vec<_> = survey(only).map(|(entry, _)| entry).collect();
     entries.sort_by(|a, b| (&a.name, a.made_at).cmp(&(&b.name, b.made_at)));
     entries
+}
+
+/// Whether a test waits for a slot where another, which is still running, has one.
+#[cfg(feature = "testing")]
+pub(crate) fn waits_for_another_test(scope: Scope) -> bool {
+    survey(Some(scope)).any(|(entry, others)| {
+        entry.lines.iter().any(|line| line.role == Role::Waiting)
+            && others.iter().any(|other| running().contains(other))
+    })
+}
+
+#[cfg(feature = "testing")]
+fn running() -> MutexGuard<'static, Vec<Scope>> {
+    static RUNNING: Mutex<Vec<Scope>> = Mutex::new(Vec::new());
+    RUNNING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The user's switch, plus 2 for each test that is running.
@@ -157,7 +186,8 @@ impl Scope {
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                self.0.enter();
+                let ended = SCOPE.replace(self.0);
+                running().retain(|&scope| scope != ended);
                 TRACKING.fetch_sub(Scope::WEIGHT, Relaxed);
             }
         }
@@ -165,6 +195,7 @@ impl Scope {
         static NEXT: AtomicUsize = AtomicUsize::new(1);
         let scope = Self(NEXT.fetch_add(1, Relaxed));
         TRACKING.fetch_add(Self::WEIGHT, Relaxed);
+        running().push(scope);
         let _restore = Restore(SCOPE.replace(scope));
         test(scope)
     }

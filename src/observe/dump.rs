@@ -98,8 +98,12 @@ pub enum Role {
     UploadUnsent,
     /// Their turn has come, and their future has not been polled since.
     NotPolled,
-    /// Waiting for a slot, a service, or room in a channel.
+    /// Waiting for a slot, a service, or room in a pool or a channel.
     Waiting,
+    /// Keeping a place in a pool's queue for a job that has not been submitted.
+    Reserved,
+    /// Waiting for a channel's sink to store a value. The line is the channel's own.
+    Spilling,
     /// Waiting for a channel's next value.
     Receiving,
     /// In a [`Growth`] only: the limiters, groups and so on themselves, by where they were made.
@@ -137,13 +141,16 @@ pub struct Change {
 }
 
 impl Dump {
-    /// Looks at everything, one at a time. Each is locked while its waiters are counted.
+    /// Looks at everything, one at a time. Each is locked while its waiters are counted. Under
+    /// traffic, an entry's lines and its stats can differ by what came and went meanwhile.
     pub fn take() -> Self {
         Self { entries: census::take(None) }
     }
 
     /// Starts or stops noting where and when each slot is taken, throughout the process. It is off
     /// at first. Slots that were taken while it was off are counted without a line.
+    ///
+    /// Those who wait for a place in a pool's full queue, or keep one, show only while it is on.
     pub fn track_holders(on: bool) {
         census::set_tracking(on);
     }
@@ -245,6 +252,8 @@ impl fmt::Display for Role {
             Self::UploadUnsent => "upload unsent",
             Self::NotPolled => "not polled",
             Self::Waiting => "waiting",
+            Self::Reserved => "reserved",
+            Self::Spilling => "spilling",
             Self::Receiving => "receiving",
             Self::Alive => "alive",
         })

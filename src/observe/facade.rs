@@ -9,6 +9,7 @@ use std::{
 };
 
 use super::{
+    monitor::Vitals,
     report::{Gauges, Report},
     series::{BREAKER_STATES, Followed, Series},
 };
@@ -211,30 +212,65 @@ macro_rules! facade {
                 handles
             }
 
-            fn register(recorder: &dyn Recorder, series: &Arc<Series>) -> Handles {
-                let name = &series.name;
-                static ORIGIN: Metadata<'static> =
-                    Metadata::new("tower_bounded", $metrics::Level::INFO, None);
-                let key = |series: &'static str, reason: Option<Reason>| {
-                    let name = Label::new("name", SharedString::from_shared(name.clone()));
+            static ORIGIN: Metadata<'static> =
+                Metadata::new("tower_bounded", $metrics::Level::INFO, None);
+
+            type Text = &'static str;
+
+            /// Describes and registers the series of one name.
+            struct Registrar<'a>(&'a dyn Recorder, &'a Arc<str>);
+
+            impl Registrar<'_> {
+                fn key(&self, series: Text, reason: Option<Reason>) -> Key {
+                    let name = Label::new("name", SharedString::from_shared(self.1.clone()));
                     let reason =
                         reason.map(|reason| Label::from_static_parts("reason", reason.as_str()));
                     Key::from_parts(series, [name].into_iter().chain(reason).collect::<Vec<_>>())
-                };
-                let gauge = |series: &'static str, help: &'static str| {
-                    recorder.describe_gauge(series.into(), Some(Unit::Count), help.into());
-                    recorder.register_gauge(&key(series, None), &ORIGIN)
-                };
-                let counter = |series: &'static str, reason, help: &'static str| {
-                    recorder.describe_counter(series.into(), Some(Unit::Count), help.into());
-                    let counter = recorder.register_counter(&key(series, reason), &ORIGIN);
+                }
+
+                fn gauge(&self, series: Text, help: Text) -> Gauge {
+                    self.0.describe_gauge(series.into(), Some(Unit::Count), help.into());
+                    self.0.register_gauge(&self.key(series, None), &ORIGIN)
+                }
+
+                fn counter(&self, series: Text, reason: Option<Reason>, help: Text) -> Counter {
+                    self.0.describe_counter(series.into(), Some(Unit::Count), help.into());
+                    let counter = self.0.register_counter(&self.key(series, reason), &ORIGIN);
                     // Shows a zero on exporters that wait for a first value, and staves off expiry.
                     counter.increment(0);
                     counter
-                };
-                let wait = "bounded_queue_wait_seconds";
+                }
+
+                fn seconds(&self, series: Text, help: Text) -> Histogram {
+                    self.0.describe_histogram(series.into(), Some(Unit::Seconds), help.into());
+                    self.0.register_histogram(&self.key(series, None), &ORIGIN)
+                }
+            }
+
+            /// It keeps no handles: it runs too seldom to need them.
+            pub(super) fn emit_vitals(name: &Arc<str>, vitals: &Vitals) {
+                with_recorder(|recorder| {
+                    let new = Registrar(recorder, name);
+                    new.gauge("bounded_runtime_tasks", "Tasks that are alive.")
+                        .set(vitals.tasks as f64);
+                    new.gauge("bounded_runtime_queue_depth", "Tasks in the global queue.")
+                        .set(vitals.queued as f64);
+                    new.gauge("bounded_runtime_workers", "Worker threads.")
+                        .set(vitals.workers as f64);
+                    let help = "Time that workers spent running tasks.";
+                    new.counter("bounded_runtime_busy_milliseconds_total", None, help)
+                        .increment(vitals.busy_millis);
+                    let help = "How long a task that is ready waits, on the worst worker.";
+                    let latency = new.seconds("bounded_runtime_scheduler_latency_seconds", help);
+                    vitals.latency.inspect(|&waited| latency.record(waited));
+                });
+            }
+
+            fn register(recorder: &dyn Recorder, series: &Arc<Series>) -> Handles {
+                let new = Registrar(recorder, &series.name);
+                let gauge = |series, help| new.gauge(series, help);
+                let counter = |series, reason, help| new.counter(series, reason, help);
                 let help = "Time spent in the queue, by those that waited, however the wait ended.";
-                recorder.describe_histogram(wait.into(), Some(Unit::Seconds), help.into());
                 Handles {
                     series: series.clone(),
                     followed: Cell::new(series.followed()),
@@ -259,7 +295,7 @@ macro_rules! facade {
                         None,
                         "Admitted work that was stopped.",
                     ),
-                    wait: recorder.register_histogram(&key(wait, None), &ORIGIN),
+                    wait: new.seconds("bounded_queue_wait_seconds", help),
                 }
             }
         }
@@ -304,6 +340,10 @@ pub(super) fn try_emit_release(index: usize) -> bool {
     let mut done = true;
     each!(facade => done &= facade::recorder().is_none_or(|at| facade::try_emit_release(index, at)));
     done
+}
+
+pub(super) fn emit_vitals(name: &Arc<str>, vitals: &Vitals) {
+    each!(facade => facade::emit_vitals(name, vitals));
 }
 
 /// Drops this thread's handles for a series.

@@ -8,11 +8,15 @@ mod facade;
 mod log;
 #[cfg_attr(not(any(feature = "metrics-024", feature = "metrics-025")), path = "no_meter.rs")]
 mod meter;
+#[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
+mod monitor;
 mod report;
 #[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
 mod series;
 mod stats;
 
+#[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
+pub use monitor::Monitor;
 pub use stats::Stats;
 pub(crate) use {
     log::Log,

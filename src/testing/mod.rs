@@ -23,6 +23,7 @@
 
 mod probe;
 mod runner;
+mod watchdog;
 
 pub use self::{
     probe::{Probe, ProbeError, ProbeFuture, Readiness},

@@ -1,14 +1,22 @@
 //! A runtime of the test's own, in paused time, that knows when it is idle.
 
-use std::{cell::RefCell, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    cell::RefCell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use tokio::{
     runtime::{Builder, Handle},
     sync::Notify,
-    task::coop::unconstrained,
-    time::{Instant, sleep},
 };
 
+use super::watchdog::unless_stuck;
 use crate::{
     Dump,
     observe::census::{self, Scope},
@@ -17,6 +25,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Each lets every runnable task, or some dozens of them, run once.
 const LAST_TURNS: usize = 10_000;
+/// How long the blocking threads of a test that has passed may take to go, in real time.
+const THREADS_GO: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Told each time that this thread's test has nothing left to run.
@@ -25,9 +35,9 @@ thread_local! {
 
 /// Runs an async test on one thread in paused time, and returns its output.
 ///
-/// Time jumps to the next timer whenever nothing can run. There is no I/O, and threads other than
-/// `spawn_blocking`'s are neither waited for nor checked. Tests that run side by side see only
-/// their own work, even on a limiter that they share.
+/// Time jumps to the next timer whenever nothing can run and no blocking job is running. There is
+/// no I/O, and threads other than `spawn_blocking`'s are neither waited for nor checked. Tests that
+/// run side by side see only their own work, even on a limiter that they share.
 ///
 /// # Panics
 /// With a [`Dump`] of the test's holders and waiters:
@@ -35,7 +45,8 @@ thread_local! {
 /// - if the test is stuck: nothing wakes it for a week of paused time, which passes at once
 ///   unless some task keeps setting timers.
 ///
-/// And inside another runtime: call it from a plain `#[test]`.
+/// If a blocking job outlives the test by two seconds of real time. And inside another runtime:
+/// call it from a plain `#[test]`.
 #[track_caller]
 pub fn run<T>(test: impl Future<Output = T>) -> T {
     run_within(PATIENCE, test)
@@ -47,22 +58,36 @@ pub fn run<T>(test: impl Future<Output = T>) -> T {
 /// As [`run`].
 #[track_caller]
 pub fn run_within<T>(patience: Duration, test: impl Future<Output = T>) -> T {
+    assert!(
+        Handle::try_current().is_err(),
+        "`testing::run` makes a runtime of its own: use `#[test]`, not `#[tokio::test]`"
+    );
     let verdict = Scope::run(|scope| {
-        let parked = Arc::new(Notify::new());
+        let (parked, threads) = (Arc::new(Notify::new()), Arc::new(AtomicUsize::new(0)));
         IDLE.set(Some(parked.clone()));
+        let (started, stopped) = (threads.clone(), threads.clone());
         let runtime = Builder::new_current_thread()
             .enable_time()
             .start_paused(true)
-            .on_thread_start(move || scope.enter())
+            .on_thread_start(move || {
+                scope.enter();
+                started.fetch_add(1, SeqCst);
+            })
+            .on_thread_stop(move || _ = stopped.fetch_sub(1, SeqCst))
             .on_thread_park(move || parked.notify_waiters())
             .build()
             .expect("a runtime without I/O needs nothing of the system");
-        let verdict = runtime.block_on(judge(scope, patience, test));
-        if verdict.is_err() {
-            // A blocking job that has leaked may never end.
-            runtime.shutdown_background();
+        let verdict =
+            catch_unwind(AssertUnwindSafe(|| runtime.block_on(judge(scope, patience, test))));
+        IDLE.set(None);
+        // Dropping the runtime would wait for a blocking job, which may never end.
+        let has_passed = matches!(verdict, Ok(Ok(_)));
+        runtime.shutdown_timeout(if has_passed { THREADS_GO } else { Duration::ZERO });
+        let output = verdict.unwrap_or_else(|panic| resume_unwind(panic))?;
+        match threads.load(SeqCst) {
+            0 => Ok(output),
+            jobs => Err(format!("the test has leaked: {jobs} blocking job(s) still running")),
         }
-        verdict
     });
     match verdict {
         Ok(output) => output,
@@ -75,13 +100,11 @@ async fn judge<T>(
     patience: Duration,
     test: impl Future<Output = T>,
 ) -> Result<T, String> {
-    let survey = || {
-        let tasks = Handle::current().metrics().num_alive_tasks();
-        (tasks, Dump { entries: census::take(Some(scope)) })
-    };
+    let tasks = || Handle::current().metrics().num_alive_tasks();
+    let survey = || (tasks(), Dump { entries: census::take(Some(scope)) });
     let output = {
         let mut test = pin!(test);
-        let Some(output) = unless_stuck(patience, test.as_mut()).await else {
+        let Some(output) = unless_stuck(scope, patience, test.as_mut()).await else {
             let (tasks, dump) = survey();
             return Err(format!(
                 "the test is stuck: nothing woke it in {patience:?} of paused time; \
@@ -91,42 +114,13 @@ async fn judge<T>(
         output
     };
     // Tasks that have been told to stop get their turn to do so. One that never rests has leaked.
-    for _ in 0..LAST_TURNS {
-        if Handle::current().metrics().num_alive_tasks() == 0 {
-            break;
-        }
+    for _ in (0..LAST_TURNS).take_while(|_| tasks() > 0) {
         tokio::task::yield_now().await;
     }
     match survey() {
         (0, dump) if dump.entries.is_empty() => Ok(output),
         (tasks, dump) => Err(format!("the test has leaked: {tasks} spawned task(s) alive\n{dump}")),
     }
-}
-
-async fn unless_stuck<T>(
-    patience: Duration,
-    mut test: impl Future<Output = T> + Unpin,
-) -> Option<T> {
-    let mut watchdog = pin!(sleep(patience));
-    let mut woken = Instant::now();
-    poll_fn(|cx| {
-        if let Poll::Ready(output) = std::pin::Pin::new(&mut test).poll(cx) {
-            return Poll::Ready(Some(output));
-        }
-        // It is set again only when it rings, so that a busy test does not pay for it.
-        if !watchdog.is_elapsed() {
-            woken = Instant::now();
-        }
-        while pin!(unconstrained(watchdog.as_mut())).poll(cx).is_ready() {
-            let Some(left) = patience.checked_sub(woken.elapsed()).filter(|left| !left.is_zero())
-            else {
-                return Poll::Ready(None);
-            };
-            watchdog.set(sleep(left));
-        }
-        Poll::Pending
-    })
-    .await
 }
 
 /// Waits until no task can run without time passing, and lets none pass. Use it in place of a sleep.
@@ -136,6 +130,6 @@ async fn unless_stuck<T>(
 /// # Panics
 /// Outside [`run`].
 pub async fn idle() {
-    let parked = IDLE.with_borrow(Clone::clone).filter(|_| Scope::current() != Scope::NONE);
+    let parked = IDLE.with_borrow(Clone::clone);
     parked.expect("`testing::idle` works only inside `testing::run`").notified().await;
 }

@@ -16,7 +16,7 @@ use crate::{
     dump::{Kind, Role},
     observe::{
         Log, Meter, Report,
-        census::{Census, Inspect, Listing},
+        census::{Census, Inspect, Listing, Scope},
     },
     wake::{discard, wake},
 };
@@ -67,6 +67,9 @@ impl<T: Send> Inspect for Shared<T> {
         let state = self.state.lock();
         state.senders.count(Role::Waiting, census);
         state.receivers.count(Role::Receiving, census);
+        for _ in 0..state.spilling {
+            census.add(Role::Spilling, self.listing.made_at, None, Scope::NONE);
+        }
         (self.name.clone(), Kind::Channel, state.stats())
     }
 }

@@ -322,7 +322,7 @@ fn try_admit<T: Send + 'static, E: Send + 'static>(
         crew.engine.abort(rejection.reason());
         lose(rejection);
     })?;
-    Ok((own, shared))
+    Ok((own, shared.map(|permit| permit.timed(crate::limiter::Ending::Success))))
 }
 
 impl<T: Send + 'static, E: Send + 'static, M> fmt::Debug for Group<T, E, M> {

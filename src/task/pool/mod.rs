@@ -161,7 +161,7 @@ impl Pool {
     #[track_caller]
     pub fn reserve(&self) -> impl Future<Output = Result<Place, Rejection>> + Send {
         let claim = Claim::here();
-        async move { Ok(Place::new(self, self.crew().room(&claim).await?)) }
+        async move { Ok(Place::new(self, self.crew().room(&claim).await?, &claim)) }
     }
 
     /// A token that is cancelled by [`cancel`](Self::cancel), and when a drain ends. Cancelling it

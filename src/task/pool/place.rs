@@ -7,7 +7,8 @@ use tokio::sync::Semaphore;
 use super::{Job, Pool, answer};
 use crate::{
     Claim, Permit, Reason, Rejection, WhenFull,
-    limiter::{Arrival, Engine, Lane, Wants},
+    dump::Role,
+    limiter::{Arrival, Engine, Lane, Mark, Wants},
     task::{
         Refused,
         crew::{self, Crew, Front},
@@ -85,7 +86,10 @@ impl Crew<Places> {
         }
         let place = match places.try_acquire() {
             Ok(place) => Ok(place),
-            Err(_) => places.acquire().await,
+            Err(_) => {
+                let _shown = self.engine.mark(Role::Waiting, claim);
+                places.acquire().await
+            }
         };
         place.map_err(|_| self.engine.refuse(Reason::Closed))?.forget();
         Ok(Room::Queue)
@@ -132,11 +136,14 @@ impl Crew<Places> {
 pub struct Place {
     crew: Arc<Crew<Places>>,
     room: Option<Room>,
+    _shown: Option<Mark>,
 }
 
 impl Place {
-    pub(super) fn new(pool: &Pool, room: Room) -> Self {
-        Self { crew: pool.crew().clone(), room: Some(room) }
+    pub(super) fn new(pool: &Pool, room: Room, claim: &Claim) -> Self {
+        let crew = pool.crew().clone();
+        let shown = matches!(room, Room::Queue).then(|| crew.engine.mark(Role::Reserved, claim));
+        Self { crew, room: Some(room), _shown: shown.flatten() }
     }
 
     /// Submits `job`, without waiting. If the pool has begun to shut down since the place was
