@@ -7,18 +7,18 @@ use tokio_test::task::{self, Spawn};
 use tower_bounded::{
     Overflow, Reason, Stats,
     channel::{Receiver, SendError, Sent},
+    testing,
 };
 
 /// Runs a test on each of tokio's runtimes. A lost wake-up fails it.
 pub(crate) fn on_both_runtimes(test: impl AsyncFn()) {
-    for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {
-        builder.worker_threads(2).enable_all().build().unwrap().block_on(async {
-            let deadline = Instant::now() + Duration::from_secs(60);
-            tokio::time::timeout_at(deadline, test()).await.expect("it hung");
-            // The timeout's own wake-up polls the test once more, which would hide the loss.
-            assert!(Instant::now() < deadline, "it was never woken");
-        });
-    }
+    testing::run(test());
+    Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap().block_on(async {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        tokio::time::timeout_at(deadline, test()).await.expect("it hung");
+        // The timeout's own wake-up polls the test once more, which would hide the loss.
+        assert!(Instant::now() < deadline, "it was never woken");
+    });
 }
 
 pub(crate) fn every_policy<T>() -> [Overflow<T>; 4] {

@@ -1,21 +1,27 @@
 //! Requests that take several slots.
 
-use tower_bounded::{Limiter, Queue, Reason::*, WhenFull};
+use tower_bounded::{Limiter, Queue, Reason::*, WhenFull, testing};
 
 use crate::{fronts::*, plain::*};
 
-#[tokio::test(start_paused = true)]
-async fn one_that_could_never_fit_is_refused_at_once_and_none_is_free() {
-    let claims = [5, usize::MAX, 3, 0].map(|cost| PLAIN.cost(cost));
-    let expected = [Err((Cost, 0)), Err((Cost, 0)), Ok(0), Ok(0)];
-    for front in CEILINGS {
-        for policy in every_policy() {
-            assert_eq!(front.rig(4, policy).play(&claims).await, expected, "{front:?} {policy:?}");
+#[test]
+fn one_that_could_never_fit_is_refused_at_once_and_none_is_free() {
+    testing::run(async {
+        let claims = [5, usize::MAX, 3, 0].map(|cost| PLAIN.cost(cost));
+        let expected = [Err((Cost, 0)), Err((Cost, 0)), Ok(0), Ok(0)];
+        for front in CEILINGS {
+            for policy in every_policy() {
+                assert_eq!(
+                    front.rig(4, policy).play(&claims).await,
+                    expected,
+                    "{front:?} {policy:?}"
+                );
+            }
         }
-    }
-    let limiter = Limiter::new("db", 4, WhenFull::Reject);
-    let _held = [3, 0].map(|cost| limiter.try_acquire_with(PLAIN.cost(cost)).unwrap());
-    assert_eq!((levels(&limiter), refusal(limiter.try_acquire())), ((4, 0), Full));
+        let limiter = Limiter::new("db", 4, WhenFull::Reject);
+        let _held = [3, 0].map(|cost| limiter.try_acquire_with(PLAIN.cost(cost)).unwrap());
+        assert_eq!((levels(&limiter), refusal(limiter.try_acquire())), ((4, 0), Full));
+    });
 }
 
 #[test]
@@ -29,40 +35,50 @@ fn the_largest_cost_fits_the_largest_limit() {
     assert_eq!(levels(&limiter), (usize::MAX, 1));
 }
 
-#[tokio::test(start_paused = true)]
-async fn small_ones_wait_while_slots_are_saved_unless_they_are_more_urgent() {
-    let claims = [PLAIN, PLAIN.cost(3), PLAIN, PLAIN.key("other"), PLAIN.priority(1)];
-    for front in CEILINGS {
-        for queue in [Queue::fifo(8), Queue::lifo(8)] {
-            let outcomes = front.rig(3, queue).play(&claims).await;
-            assert_eq!(outcomes, [0, 10, 20, 20, 0].map(Ok), "{front:?} {queue:?}");
+#[test]
+fn small_ones_wait_while_slots_are_saved_unless_they_are_more_urgent() {
+    testing::run(async {
+        let claims = [PLAIN, PLAIN.cost(3), PLAIN, PLAIN.key("other"), PLAIN.priority(1)];
+        for front in CEILINGS {
+            for queue in [Queue::fifo(8), Queue::lifo(8)] {
+                let outcomes = front.rig(3, queue).play(&claims).await;
+                assert_eq!(outcomes, [0, 10, 20, 20, 0].map(Ok), "{front:?} {queue:?}");
+            }
         }
-    }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn small_ones_cannot_evict_one_that_slots_are_saved_for() {
-    let claims = [PLAIN, PLAIN.cost(2), PLAIN, PLAIN];
-    for front in CEILINGS {
-        for queue in [Queue::fifo(2).drop_oldest(), Queue::lifo(2)] {
-            let outcomes = front.rig(2, queue).play(&claims).await;
-            assert_eq!(outcomes, [Ok(0), Ok(10), Err((Evicted, 0)), Ok(20)], "{front:?}");
+#[test]
+fn small_ones_cannot_evict_one_that_slots_are_saved_for() {
+    testing::run(async {
+        let claims = [PLAIN, PLAIN.cost(2), PLAIN, PLAIN];
+        for front in CEILINGS {
+            for queue in [Queue::fifo(2).drop_oldest(), Queue::lifo(2)] {
+                let outcomes = front.rig(2, queue).play(&claims).await;
+                assert_eq!(outcomes, [Ok(0), Ok(10), Err((Evicted, 0)), Ok(20)], "{front:?}");
+            }
         }
-    }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn when_a_costly_waiter_is_cancelled_the_next_starts_at_once() {
-    for front in CEILINGS {
-        for policy in waiting_policies() {
-            let rig = front.rig(2, policy);
-            let held = rig.start(PLAIN, 100).await;
-            let (big, small) = (rig.start(PLAIN.cost(2), 10).await, rig.start(PLAIN, 10).await);
-            tokio::time::sleep(ms(5)).await;
-            big.abort();
-            assert_eq!(rig.outcomes([held, small]).await, [Ok(0), Ok(5)], "{front:?} {policy:?}");
+#[test]
+fn when_a_costly_waiter_is_cancelled_the_next_starts_at_once() {
+    testing::run(async {
+        for front in CEILINGS {
+            for policy in waiting_policies() {
+                let rig = front.rig(2, policy);
+                let held = rig.start(PLAIN, 100).await;
+                let (big, small) = (rig.start(PLAIN.cost(2), 10).await, rig.start(PLAIN, 10).await);
+                tokio::time::sleep(ms(5)).await;
+                big.abort();
+                assert_eq!(
+                    rig.outcomes([held, small]).await,
+                    [Ok(0), Ok(5)],
+                    "{front:?} {policy:?}"
+                );
+            }
         }
-    }
+    });
 }
 
 #[test]

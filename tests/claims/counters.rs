@@ -2,7 +2,7 @@
 
 use allocation_counter::measure;
 use tokio::time::sleep;
-use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason, Stats, WhenFull};
+use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason, Stats, WhenFull, testing};
 
 use crate::{exporters::Exporters, fronts::*, plain::*};
 
@@ -22,39 +22,42 @@ fn assert_exported(exporters: &Exporters, name: &str, stats: Stats) {
     assert_eq!(scrape.dropped(), stats.dropped as f64);
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_arrival_is_counted_once_and_exported() {
-    let exporters = Exporters::new();
-    let _installed = exporters.install();
-    let queues = every_front().map(|front| (front, Queue::lifo(6).into()));
-    let waits = CEILINGS.map(|front| (front, WhenFull::Wait));
-    for (run, (front, policy)) in queues.chain(waits).enumerate() {
-        let (name, mut random) = (format!("counted{run}"), fastrand::Rng::with_seed(7));
-        let rig = front.named(&name, Limit::fixed(4).per_key(4), policy);
-        let mut tasks = Vec::new();
-        for _ in 0..300 {
-            let claim = if random.bool() { within(random.u64(..40)) } else { PLAIN };
-            let claim = claim.key(random.u8(..4)).priority(random.i8(0..3));
-            tasks.push(rig.start(claim.cost([1, 1, 1, 2, 3, 5][random.usize(..6)]), 10).await);
-            if random.u8(..10) == 0 {
-                tasks[random.usize(tasks.len().saturating_sub(5)..tasks.len())].abort();
+#[test]
+fn every_arrival_is_counted_once_and_exported() {
+    testing::run(async {
+        let exporters = Exporters::new();
+        let _installed = exporters.install();
+        let queues = every_front().map(|front| (front, Queue::lifo(6).into()));
+        let waits = CEILINGS.map(|front| (front, WhenFull::Wait));
+        for (run, (front, policy)) in queues.chain(waits).enumerate() {
+            let (name, mut random) = (format!("counted{run}"), fastrand::Rng::with_seed(7));
+            let rig = front.named(&name, Limit::fixed(4).per_key(4), policy);
+            let mut tasks = Vec::new();
+            for _ in 0..300 {
+                let claim = if random.bool() { within(random.u64(..40)) } else { PLAIN };
+                let claim = claim.key(random.u8(..4)).priority(random.i8(0..3));
+                tasks.push(rig.start(claim.cost([1, 1, 1, 2, 3, 5][random.usize(..6)]), 10).await);
+                if random.u8(..10) == 0 {
+                    tasks[random.usize(tasks.len().saturating_sub(5)..tasks.len())].abort();
+                }
+                sleep(ms(random.u64(1..4))).await;
+                let stats =
+                    rig.queue.as_ref().map_or_else(|| rig.limiter.stats(), QueueLayer::stats);
+                let counted = stats.admitted + stats.dropped + stats.queued as u64;
+                assert_eq!(counted, tasks.len() as u64, "{front:?} {policy:?}");
+                assert!(rig.limiter.stats().in_flight <= 4);
+                if tasks.len() % 60 == 0 {
+                    assert_exported(&exporters, &name, rig.limiter.stats());
+                }
             }
-            sleep(ms(random.u64(1..4))).await;
-            let stats = rig.queue.as_ref().map_or_else(|| rig.limiter.stats(), QueueLayer::stats);
-            let counted = stats.admitted + stats.dropped + stats.queued as u64;
-            assert_eq!(counted, tasks.len() as u64, "{front:?} {policy:?}");
-            assert!(rig.limiter.stats().in_flight <= 4);
-            if tasks.len() % 60 == 0 {
-                assert_exported(&exporters, &name, rig.limiter.stats());
+            futures::future::join_all(tasks).await;
+            assert_eq!(rig.outcomes([]).await, []);
+            assert_exported(&exporters, &name, rig.limiter.stats());
+            if let Some(queue) = &rig.queue {
+                assert_exported(&exporters, &format!("{name}.queue"), queue.stats());
             }
         }
-        ends(futures::future::join_all(tasks)).await;
-        assert_eq!(rig.outcomes([]).await, []);
-        assert_exported(&exporters, &name, rig.limiter.stats());
-        if let Some(queue) = &rig.queue {
-            assert_exported(&exporters, &format!("{name}.queue"), queue.stats());
-        }
-    }
+    });
 }
 
 /// Has `count` keys hold a slot, wait, be refused and be cancelled.

@@ -1,7 +1,7 @@
 //! Under `WhenFull::Wait` a slot is reserved before the request is known, and then traded.
 
 use tokio::time::sleep;
-use tower_bounded::{Limit, Queue, Reason::*, Stats, WhenFull};
+use tower_bounded::{Limit, Queue, Reason::*, Stats, WhenFull, testing};
 
 use crate::{fronts::*, plain::*};
 
@@ -16,65 +16,77 @@ fn counts(stats: Stats) -> (u64, u64, usize, u64) {
     (stats.admitted, stats.dropped, stats.queued, stats.aborted)
 }
 
-#[tokio::test(start_paused = true)]
-async fn costly_calls_that_each_reserved_a_slot_do_not_deadlock() {
-    for (front, rig) in rigs(Limit::fixed(3)) {
-        let mut starts: Vec<_> =
-            rig.play(&[PLAIN.cost(3); 6]).await.into_iter().flatten().collect();
-        starts.sort_unstable();
-        assert_eq!(starts, [0, 10, 20, 30, 40, 50], "{front:?}");
-        assert_eq!(counts(rig.limiter.stats()), (6, 0, 0, 0), "{front:?}");
-    }
+#[test]
+fn costly_calls_that_each_reserved_a_slot_do_not_deadlock() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(3)) {
+            let mut starts: Vec<_> =
+                rig.play(&[PLAIN.cost(3); 6]).await.into_iter().flatten().collect();
+            starts.sort_unstable();
+            assert_eq!(starts, [0, 10, 20, 30, 40, 50], "{front:?}");
+            assert_eq!(counts(rig.limiter.stats()), (6, 0, 0, 0), "{front:?}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_that_needs_more_waits_ahead_of_later_calls_and_is_counted_once() {
-    for (front, rig) in rigs(Limit::fixed(2)) {
-        let (held, big) = (rig.start(PLAIN, 10).await, rig.start(PLAIN.cost(2), 10).await);
-        assert_eq!(counts(rig.limiter.stats()), (2, 0, 0, 0), "{front:?}");
-        assert_eq!(rig.limiter.stats().in_flight, 1);
-        let small = rig.start(PLAIN, 10).await;
-        assert_eq!(rig.outcomes([held, big, small]).await, [0, 10, 20].map(Ok), "{front:?}");
-    }
+#[test]
+fn one_that_needs_more_waits_ahead_of_later_calls_and_is_counted_once() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(2)) {
+            let (held, big) = (rig.start(PLAIN, 10).await, rig.start(PLAIN.cost(2), 10).await);
+            assert_eq!(counts(rig.limiter.stats()), (2, 0, 0, 0), "{front:?}");
+            assert_eq!(rig.limiter.stats().in_flight, 1);
+            let small = rig.start(PLAIN, 10).await;
+            assert_eq!(rig.outcomes([held, big, small]).await, [0, 10, 20].map(Ok), "{front:?}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_trade_that_fails_frees_the_slot_and_counts_as_aborted() {
-    let a = PLAIN.key("a");
-    for (front, rig) in rigs(Limit::fixed(2).per_key(1)) {
-        let outcomes = rig.play(&[a, a, PLAIN.cost(3), within(4).cost(2), PLAIN]).await;
-        let expected = [Ok(0), Err((KeyLimit, 0)), Err((Cost, 0)), Err((Deadline, 4)), Ok(4)];
-        assert_eq!(outcomes, expected, "{front:?}");
-        assert_eq!(counts(rig.limiter.stats()), (5, 0, 0, 3), "{front:?}");
-    }
+#[test]
+fn a_trade_that_fails_frees_the_slot_and_counts_as_aborted() {
+    testing::run(async {
+        let a = PLAIN.key("a");
+        for (front, rig) in rigs(Limit::fixed(2).per_key(1)) {
+            let outcomes = rig.play(&[a, a, PLAIN.cost(3), within(4).cost(2), PLAIN]).await;
+            let expected = [Ok(0), Err((KeyLimit, 0)), Err((Cost, 0)), Err((Deadline, 4)), Ok(4)];
+            assert_eq!(outcomes, expected, "{front:?}");
+            assert_eq!(counts(rig.limiter.stats()), (5, 0, 0, 3), "{front:?}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancelled_trade_lets_the_next_start_at_once() {
-    for (front, rig) in rigs(Limit::fixed(2)) {
-        let (held, big) = (rig.start(PLAIN, 100).await, rig.start(PLAIN.cost(2), 10).await);
-        let small = rig.start(PLAIN, 10).await;
-        sleep(ms(5)).await;
-        big.abort();
-        assert_eq!(rig.outcomes([held, small]).await, [Ok(0), Ok(5)], "{front:?}");
-    }
+#[test]
+fn a_cancelled_trade_lets_the_next_start_at_once() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(2)) {
+            let (held, big) = (rig.start(PLAIN, 100).await, rig.start(PLAIN.cost(2), 10).await);
+            let small = rig.start(PLAIN, 10).await;
+            sleep(ms(5)).await;
+            big.abort();
+            assert_eq!(rig.outcomes([held, small]).await, [Ok(0), Ok(5)], "{front:?}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_drain_gives_a_waiting_call_its_turn_whatever_it_claims() {
-    for (front, rig) in rigs(Limit::fixed(2)) {
-        let held = rig.start(PLAIN.cost(2), 10).await;
-        let waiter = rig.start(PLAIN.key(1).cost(2), 10).await;
-        assert!(rig.limiter.drain(ms(100)).await.is_ok());
-        assert_eq!(rig.outcomes([held, waiter]).await, [Ok(0), Ok(10)], "{front:?}");
-    }
+#[test]
+fn a_drain_gives_a_waiting_call_its_turn_whatever_it_claims() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(2)) {
+            let held = rig.start(PLAIN.cost(2), 10).await;
+            let waiter = rig.start(PLAIN.key(1).cost(2), 10).await;
+            assert!(rig.limiter.drain(ms(100)).await.is_ok());
+            assert_eq!(rig.outcomes([held, waiter]).await, [Ok(0), Ok(10)], "{front:?}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn closing_ends_a_trade_that_waits() {
-    for (front, rig) in rigs(Limit::fixed(2)) {
-        let (held, big) = (rig.start(PLAIN, 10).await, rig.start(PLAIN.cost(2), 10).await);
-        rig.limiter.close();
-        assert_eq!(rig.outcomes([held, big]).await, [Ok(0), Err((Closed, 0))], "{front:?}");
-    }
+#[test]
+fn closing_ends_a_trade_that_waits() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(2)) {
+            let (held, big) = (rig.start(PLAIN, 10).await, rig.start(PLAIN.cost(2), 10).await);
+            rig.limiter.close();
+            assert_eq!(rig.outcomes([held, big]).await, [Ok(0), Err((Closed, 0))], "{front:?}");
+        }
+    });
 }

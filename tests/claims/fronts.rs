@@ -13,7 +13,7 @@ use tower_bounded::{
     CeilingLayer, Claim, Limit, Limiter, QueueLayer, Reason, Rejection, WhenFull, http::HttpLayer,
 };
 
-use crate::plain::{ends, ms, refusal};
+use crate::plain::{ms, refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Front {
@@ -160,7 +160,7 @@ impl Rig {
         &self,
         tasks: impl IntoIterator<Item = JoinHandle<Outcome>>,
     ) -> Vec<Outcome> {
-        let outcomes = ends(futures::future::try_join_all(tasks)).await.unwrap();
+        let outcomes = futures::future::try_join_all(tasks).await.unwrap();
         for stats in self.queue.iter().map(QueueLayer::stats).chain([self.limiter.stats()]) {
             assert_eq!((stats.in_flight, stats.queued, stats.uncollected), (0, 0, 0));
         }

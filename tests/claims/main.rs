@@ -22,7 +22,6 @@ mod exporters;
 #[path = "../core/support.rs"]
 mod plain;
 #[allow(dead_code)]
-#[allow(dead_code)]
 #[path = "../http/support.rs"]
 mod support;
 #[allow(dead_code)]

@@ -14,7 +14,7 @@ use tokio::{
 use tonic::{Code, Status, client::Grpc, transport::Server};
 use tonic_prost::ProstCodec;
 use tower::BoxError;
-use tower_bounded::{CeilingLayer, Limit, Limiter, Queue, Reason, WhenFull};
+use tower_bounded::{CeilingLayer, Limit, Limiter, Queue, Reason, WhenFull, testing};
 
 use crate::{deadlines::teach, echo::*, fronts::*, plain::ms, support::*};
 
@@ -40,68 +40,86 @@ async fn wait_with(timeout: &[u8], max_wait: Duration) -> (Code, Duration) {
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const IGNORED: (Code, Duration) = (Code::Unavailable, MAX_WAIT);
 
-#[tokio::test(start_paused = true)]
-async fn each_refusal_has_its_status() {
-    let api = Limiter::new("api", Limit::fixed(4).per_key(1), Queue::fifo(4));
-    let _held = api.try_acquire_with(PLAIN.key("a")).unwrap();
-    for (claim, status, retry_after, code) in [
-        (PLAIN.key("a"), 429, Some("1"), Code::ResourceExhausted),
-        (PLAIN.cost(5), 413, None, Code::ResourceExhausted),
-        (within(0), 503, Some("1"), Code::DeadlineExceeded),
-    ] {
-        let app = routes().layer(CeilingLayer::new(&api).http().claim(move |_| claim));
-        let response = send(&app, get("/")).await;
-        assert_eq!(response.status(), status);
-        assert_eq!(response.headers().get("retry-after").map(|v| v.to_str().unwrap()), retry_after);
-        assert_eq!(grpc_code(&send(&app, request(GRPC, b"1S")).await), Some(code));
-    }
+#[test]
+fn each_refusal_has_its_status() {
+    testing::run(async {
+        let api = Limiter::new("api", Limit::fixed(4).per_key(1), Queue::fifo(4));
+        let _held = api.try_acquire_with(PLAIN.key("a")).unwrap();
+        for (claim, status, retry_after, code) in [
+            (PLAIN.key("a"), 429, Some("1"), Code::ResourceExhausted),
+            (PLAIN.cost(5), 413, None, Code::ResourceExhausted),
+            (within(0), 503, Some("1"), Code::DeadlineExceeded),
+        ] {
+            let app = routes().layer(CeilingLayer::new(&api).http().claim(move |_| claim));
+            let response = send(&app, get("/")).await;
+            assert_eq!(response.status(), status);
+            assert_eq!(
+                response.headers().get("retry-after").map(|v| v.to_str().unwrap()),
+                retry_after
+            );
+            assert_eq!(grpc_code(&send(&app, request(GRPC, b"1S")).await), Some(code));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_allowed_path_claims_nothing() {
-    let app = routes().layer(one_slot(WhenFull::Reject).1.claim(|_| PLAIN.cost(99)).allow("/"));
-    assert_eq!(text(send(&app, request(GRPC, b"0n")).await).await, "ok");
+#[test]
+fn an_allowed_path_claims_nothing() {
+    testing::run(async {
+        let app = routes().layer(one_slot(WhenFull::Reject).1.claim(|_| PLAIN.cost(99)).allow("/"));
+        assert_eq!(text(send(&app, request(GRPC, b"0n")).await).await, "ok");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn grpc_timeout_is_read_in_every_unit() {
-    let units = [("2H", 7_200_000), ("2M", 120_000), ("2S", 2000), ("2m", 2), ("2000u", 2)];
-    let edges = [("2000000n", 2), ("00000002m", 2), ("0S", 0), ("0n", 0)];
-    for (timeout, millis) in units.into_iter().chain(edges) {
-        let expected = (Code::DeadlineExceeded, ms(millis));
-        assert_eq!(wait_with(timeout.as_bytes(), Duration::MAX).await, expected, "{timeout}");
-    }
+#[test]
+fn grpc_timeout_is_read_in_every_unit() {
+    testing::run(async {
+        let units = [("2H", 7_200_000), ("2M", 120_000), ("2S", 2000), ("2m", 2), ("2000u", 2)];
+        let edges = [("2000000n", 2), ("00000002m", 2), ("0S", 0), ("0n", 0)];
+        for (timeout, millis) in units.into_iter().chain(edges) {
+            let expected = (Code::DeadlineExceeded, ms(millis));
+            assert_eq!(wait_with(timeout.as_bytes(), Duration::MAX).await, expected, "{timeout}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_malformed_or_huge_timeout_leaves_the_servers_own_wait() {
-    let malformed =
-        ["", "S", "5", "5s", "5ms", "-5S", "+5S", "1.5S", "5 S", "000000005S", "\u{665}S"];
-    for timeout in malformed.into_iter().chain(["99999999H", "18446744073709551616H"]) {
-        assert_eq!(wait_with(timeout.as_bytes(), MAX_WAIT).await, IGNORED, "{timeout}");
-    }
+#[test]
+fn a_malformed_or_huge_timeout_leaves_the_servers_own_wait() {
+    testing::run(async {
+        let malformed =
+            ["", "S", "5", "5s", "5ms", "-5S", "+5S", "1.5S", "5 S", "000000005S", "\u{665}S"];
+        for timeout in malformed.into_iter().chain(["99999999H", "18446744073709551616H"]) {
+            assert_eq!(wait_with(timeout.as_bytes(), MAX_WAIT).await, IGNORED, "{timeout}");
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn only_grpc_and_grpc_web_have_a_grpc_timeout() {
-    let app = routes().layer(one_slot(WhenFull::Reject).1);
-    let web = send(&app, request("application/grpc-web+proto", b"0n")).await;
-    assert_eq!(grpc_code(&web), Some(Code::DeadlineExceeded));
-    assert_eq!(text(send(&app, request("text/plain", b"0n")).await).await, "ok");
+#[test]
+fn only_grpc_and_grpc_web_have_a_grpc_timeout() {
+    testing::run(async {
+        let app = routes().layer(one_slot(WhenFull::Reject).1);
+        let web = send(&app, request("application/grpc-web+proto", b"0n")).await;
+        assert_eq!(grpc_code(&web), Some(Code::DeadlineExceeded));
+        assert_eq!(text(send(&app, request("text/plain", b"0n")).await).await, "ok");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_timeout_does_not_start_again_at_an_inner_ceiling() {
-    let [(outer, above), (inner, beneath)] = [Queue::fifo(1); 2].map(one_slot);
-    let app: Router = routes().layer(beneath).layer(above);
-    let (briefly, _busy) = (outer.try_acquire().unwrap(), inner.try_acquire().unwrap());
-    let start = Instant::now();
-    let release = async {
-        sleep(ms(60)).await;
-        drop(briefly);
-    };
-    let (response, ()) = tokio::join!(send(&app, request(GRPC, b"100m")), release);
-    assert_eq!((grpc_code(&response), start.elapsed()), (Some(Code::DeadlineExceeded), ms(100)));
+#[test]
+fn a_timeout_does_not_start_again_at_an_inner_ceiling() {
+    testing::run(async {
+        let [(outer, above), (inner, beneath)] = [Queue::fifo(1); 2].map(one_slot);
+        let app: Router = routes().layer(beneath).layer(above);
+        let (briefly, _busy) = (outer.try_acquire().unwrap(), inner.try_acquire().unwrap());
+        let start = Instant::now();
+        let release = async {
+            sleep(ms(60)).await;
+            drop(briefly);
+        };
+        let (response, ()) = tokio::join!(send(&app, request(GRPC, b"100m")), release);
+        assert_eq!(
+            (grpc_code(&response), start.elapsed()),
+            (Some(Code::DeadlineExceeded), ms(100))
+        );
+    });
 }
 
 /// The wait that a header asks for, worked out without the crate's parser.

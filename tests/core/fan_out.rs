@@ -16,7 +16,7 @@ use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_bounded::{
     FanOutLayer,
     layer::fan_out::FanOut,
-    testing::{Probe, ProbeError, Readiness},
+    testing::{self, Probe, ProbeError, Readiness, idle},
 };
 
 use crate::support::*;
@@ -25,32 +25,38 @@ fn fan_out(limit: usize, probe: &Probe) -> FanOut<Probe> {
     FanOutLayer::new("rows", limit).layer(probe.clone())
 }
 
-#[tokio::test(start_paused = true)]
-async fn results_come_in_input_order_at_any_size() {
-    for (limit, items) in [(1, 0), (1, 5), (3, 2), (4, 4), (5, 23), (70, 200), (300, 1000)] {
-        let probe = Probe::taking(|&n| ms(1 + n as u64 * 7919 % 13));
-        let results = ends(fan_out(limit, &probe).oneshot(0..items)).await;
-        assert_eq!(results, Ok((0..items).collect()));
-        assert_eq!((probe.peak(), probe.started()), (limit.min(items), (0..items).collect()));
-    }
+#[test]
+fn results_come_in_input_order_at_any_size() {
+    testing::run(async {
+        for (limit, items) in [(1, 0), (1, 5), (3, 2), (4, 4), (5, 23), (70, 200), (300, 1000)] {
+            let probe = Probe::taking(|&n| ms(1 + n as u64 * 7919 % 13));
+            let results = fan_out(limit, &probe).oneshot(0..items).await;
+            assert_eq!(results, Ok((0..items).collect()));
+            assert_eq!((probe.peak(), probe.started()), (limit.min(items), (0..items).collect()));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_slow_early_item_leaves_no_slot_idle() {
-    let probe = Probe::taking(|&n| ms(if n == 0 { 100 } else { 10 }));
-    let start = Instant::now();
-    assert_eq!(ends(fan_out(2, &probe).oneshot(0..11)).await, Ok((0..11).collect()));
-    assert_eq!(start.elapsed(), ms(100));
+#[test]
+fn a_slow_early_item_leaves_no_slot_idle() {
+    testing::run(async {
+        let probe = Probe::taking(|&n| ms(if n == 0 { 100 } else { 10 }));
+        let start = Instant::now();
+        assert_eq!(fan_out(2, &probe).oneshot(0..11).await, Ok((0..11).collect()));
+        assert_eq!(start.elapsed(), ms(100));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_limit_is_per_call() {
-    let probe = Probe::taking(|_| ms(10));
-    let mut service = fan_out(2, &probe);
-    let batches = [(); 3]
-        .map(|()| at_once(ServiceExt::<[usize; 4]>::ready(&mut service)).unwrap().call([0; 4]));
-    ends(join_all(batches)).await;
-    assert_eq!(probe.peak(), 6);
+#[test]
+fn the_limit_is_per_call() {
+    testing::run(async {
+        let probe = Probe::taking(|_| ms(10));
+        let mut service = fan_out(2, &probe);
+        let batches = [(); 3]
+            .map(|()| at_once(ServiceExt::<[usize; 4]>::ready(&mut service)).unwrap().call([0; 4]));
+        join_all(batches).await;
+        assert_eq!(probe.peak(), 6);
+    });
 }
 
 #[test]
@@ -75,12 +81,14 @@ fn an_input_that_has_ended_is_not_asked_again() {
     assert_eq!(woken(&mut batch), Ok(vec![0]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_endless_input_ends_at_its_first_error() {
-    let probe = Probe::new();
-    probe.fail(1000);
-    assert_eq!(ends(fan_out(8, &probe).oneshot(0..)).await, Err(ProbeError::Failed(1000)));
-    assert_eq!(probe.started().len(), 1001);
+#[test]
+fn an_endless_input_ends_at_its_first_error() {
+    testing::run(async {
+        let probe = Probe::new();
+        probe.fail(1000);
+        assert_eq!(fan_out(8, &probe).oneshot(0..).await, Err(ProbeError::Failed(1000)));
+        assert_eq!(probe.started().len(), 1001);
+    });
 }
 
 #[test]
@@ -110,15 +118,17 @@ fn the_first_error_is_returned_as_it_is_and_drops_the_running_calls() {
     assert_eq!((probe.started(), probe.running()), (vec![0, 1, 2, 3], vec![]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_panic_reaches_the_owner_and_cancels_the_rest() {
-    let probe = Probe::holding();
-    let owner = tokio::spawn(fan_out(3, &probe).oneshot(0..10));
-    sleep(ms(1)).await;
-    probe.panic_on(1);
-    let panic = ends(owner).await.unwrap_err().into_panic();
-    assert_eq!(panic.downcast_ref(), Some(&"the probe was told to panic"));
-    assert_eq!((probe.started(), probe.cancelled()), (vec![0, 1, 2], vec![0, 2]));
+#[test]
+fn a_panic_reaches_the_owner_and_cancels_the_rest() {
+    testing::run(async {
+        let probe = Probe::holding();
+        let owner = tokio::spawn(fan_out(3, &probe).oneshot(0..10));
+        idle().await;
+        probe.panic_on(1);
+        let panic = owner.await.unwrap_err().into_panic();
+        assert_eq!(panic.downcast_ref(), Some(&"the probe was told to panic"));
+        assert_eq!((probe.started(), probe.cancelled()), (vec![0, 1, 2], vec![0, 2]));
+    });
 }
 
 #[tokio::test]
@@ -161,26 +171,30 @@ fn a_readiness_error_ends_the_batch() {
     assert_eq!((woken(&mut batch), probe.cancelled()), (Err(ProbeError::Broken), vec![1]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_wake_up_polls_only_its_own_item() {
-    let polls = &AtomicUsize::new(0);
-    let service = service_fn(|n| {
-        let mut timer = Box::pin(sleep(ms(n)));
-        poll_fn(move |cx| {
-            polls.fetch_add(1, Relaxed);
-            timer.as_mut().poll(cx).map(Ok::<_, Infallible>)
-        })
+#[test]
+fn a_wake_up_polls_only_its_own_item() {
+    testing::run(async {
+        let polls = &AtomicUsize::new(0);
+        let service = service_fn(|n| {
+            let mut timer = Box::pin(sleep(ms(n)));
+            poll_fn(move |cx| {
+                polls.fetch_add(1, Relaxed);
+                timer.as_mut().poll(cx).map(Ok::<_, Infallible>)
+            })
+        });
+        FanOutLayer::new("rows", 100).layer(service).oneshot(1..=100).await.unwrap();
+        assert_eq!(polls.load(Relaxed), 200);
     });
-    ends(FanOutLayer::new("rows", 100).layer(service).oneshot(1..=100)).await.unwrap();
-    assert_eq!(polls.load(Relaxed), 200);
 }
 
-#[tokio::test(start_paused = true)]
-async fn items_that_fan_out_again_through_the_same_layer_complete() {
-    let layer = FanOutLayer::new("rows", 2);
-    let nested = layer.layer(layer.layer(Probe::taking(|_: &usize| ms(10))));
-    let results = ends(nested.oneshot([0..2, 2..5, 5..6])).await;
-    assert_eq!(results, Ok(vec![vec![0, 1], vec![2, 3, 4], vec![5]]));
+#[test]
+fn items_that_fan_out_again_through_the_same_layer_complete() {
+    testing::run(async {
+        let layer = FanOutLayer::new("rows", 2);
+        let nested = layer.layer(layer.layer(Probe::taking(|_: &usize| ms(10))));
+        let results = nested.oneshot([0..2, 2..5, 5..6]).await;
+        assert_eq!(results, Ok(vec![vec![0, 1], vec![2, 3, 4], vec![5]]));
+    });
 }
 
 #[tokio::test]

@@ -9,39 +9,51 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tower::ServiceExt;
-use tower_bounded::{Limiter, Queue, Reason, WhenFull, testing::Probe};
+use tower_bounded::{
+    Limiter, Queue, Reason, WhenFull,
+    testing::{self, Probe},
+};
 
 use crate::support::*;
 
-#[tokio::test(start_paused = true)]
-async fn each_policy_serves_and_drops_whom_it_says() {
-    use Reason::{Evicted, Full, Timeout};
-    /// The policy, who runs in what order, and who is refused why.
-    type Row = (WhenFull, &'static [usize], &'static [(usize, Reason)]);
-    let table: [Row; 9] = [
-        (WhenFull::Reject, &[0], &[(1, Full), (2, Full), (3, Full), (4, Full)]),
-        (WhenFull::Wait, &[0, 1, 2, 3, 4], &[]),
-        (Queue::fifo(2).into(), &[0, 1, 2], &[(3, Full), (4, Full)]),
-        (Queue::fifo(2).drop_oldest().into(), &[0, 3, 4], &[(1, Evicted), (2, Evicted)]),
-        (Queue::lifo(2).into(), &[0, 4, 3], &[(1, Evicted), (2, Evicted)]),
-        (Queue::lifo(0).into(), &[0], &[(1, Full), (2, Full), (3, Full), (4, Full)]),
-        (Queue::fifo(9).max_wait(ms(25)).into(), &[0, 1, 2], &[(3, Timeout), (4, Timeout)]),
-        (Queue::lifo(9).max_wait(ms(25)).into(), &[0, 4, 3], &[(1, Timeout), (2, Timeout)]),
-        (Queue::fifo(3).max_wait(ms(15)).into(), &[0, 1], &[(2, Timeout), (3, Timeout), (4, Full)]),
-    ];
-    for (policy, served, refused) in table {
-        let (limiter, probe) = (Limiter::new("db", 1, policy), Probe::taking(|_| ms(10)));
-        let results = ends(join_all((0..5).map(|n| limiter.run(probe.clone().oneshot(n))))).await;
+#[test]
+fn each_policy_serves_and_drops_whom_it_says() {
+    testing::run(async {
+        use Reason::{Evicted, Full, Timeout};
+        /// The policy, who runs in what order, and who is refused why.
+        type Row = (WhenFull, &'static [usize], &'static [(usize, Reason)]);
+        let table: [Row; 9] = [
+            (WhenFull::Reject, &[0], &[(1, Full), (2, Full), (3, Full), (4, Full)]),
+            (WhenFull::Wait, &[0, 1, 2, 3, 4], &[]),
+            (Queue::fifo(2).into(), &[0, 1, 2], &[(3, Full), (4, Full)]),
+            (Queue::fifo(2).drop_oldest().into(), &[0, 3, 4], &[(1, Evicted), (2, Evicted)]),
+            (Queue::lifo(2).into(), &[0, 4, 3], &[(1, Evicted), (2, Evicted)]),
+            (Queue::lifo(0).into(), &[0], &[(1, Full), (2, Full), (3, Full), (4, Full)]),
+            (Queue::fifo(9).max_wait(ms(25)).into(), &[0, 1, 2], &[(3, Timeout), (4, Timeout)]),
+            (Queue::lifo(9).max_wait(ms(25)).into(), &[0, 4, 3], &[(1, Timeout), (2, Timeout)]),
+            (
+                Queue::fifo(3).max_wait(ms(15)).into(),
+                &[0, 1],
+                &[(2, Timeout), (3, Timeout), (4, Full)],
+            ),
+        ];
+        for (policy, served, refused) in table {
+            let (limiter, probe) = (Limiter::new("db", 1, policy), Probe::taking(|_| ms(10)));
+            let results = join_all((0..5).map(|n| limiter.run(probe.clone().oneshot(n)))).await;
 
-        let refusals = results.iter().enumerate();
-        let refusals =
-            refusals.filter_map(|(n, result)| Some((n, result.as_ref().err()?.reason())));
-        assert_eq!(probe.started(), served, "{policy:?}");
-        assert_eq!(refusals.collect::<Vec<_>>(), refused, "{policy:?}");
-        let stats = limiter.stats();
-        assert_eq!((stats.admitted, stats.dropped), (served.len() as u64, refused.len() as u64));
-        assert_eq!((probe.peak(), levels(&limiter)), (1, (0, 0)), "{policy:?}");
-    }
+            let refusals = results.iter().enumerate();
+            let refusals =
+                refusals.filter_map(|(n, result)| Some((n, result.as_ref().err()?.reason())));
+            assert_eq!(probe.started(), served, "{policy:?}");
+            assert_eq!(refusals.collect::<Vec<_>>(), refused, "{policy:?}");
+            let stats = limiter.stats();
+            assert_eq!(
+                (stats.admitted, stats.dropped),
+                (served.len() as u64, refused.len() as u64)
+            );
+            assert_eq!((probe.peak(), levels(&limiter)), (1, (0, 0)), "{policy:?}");
+        }
+    });
 }
 
 #[test]
@@ -141,17 +153,19 @@ fn a_finished_run_frees_its_slot_even_if_it_is_kept() {
     assert_eq!((woken(&mut run), levels(&limiter)), (Ok(Ok(7)), (0, 0)));
 }
 
-#[tokio::test(start_paused = true)]
-async fn timeouts_and_panics_free_slots_and_places() {
-    let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(1)), Probe::holding());
-    let run = |n| limiter.run(probe.clone().oneshot(n));
-    let (running, queued) = tokio::join!(timeout(ms(20), run(0)), timeout(ms(10), run(1)));
-    assert!(running.is_err() && queued.is_err());
-    assert_eq!((probe.started(), levels(&limiter)), (vec![0], (0, 0)));
+#[test]
+fn timeouts_and_panics_free_slots_and_places() {
+    testing::run(async {
+        let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(1)), Probe::holding());
+        let run = |n| limiter.run(probe.clone().oneshot(n));
+        let (running, queued) = tokio::join!(timeout(ms(20), run(0)), timeout(ms(10), run(1)));
+        assert!(running.is_err() && queued.is_err());
+        assert_eq!((probe.started(), levels(&limiter)), (vec![0], (0, 0)));
 
-    probe.panic_on(2);
-    assert!(tokio::spawn(run(2)).await.unwrap_err().is_panic());
-    assert_eq!(levels(&limiter), (0, 0));
+        probe.panic_on(2);
+        assert!(tokio::spawn(run(2)).await.unwrap_err().is_panic());
+        assert_eq!(levels(&limiter), (0, 0));
+    });
 }
 
 #[tokio::test]
@@ -177,30 +191,34 @@ async fn a_blocking_job_keeps_its_slot_after_its_caller_has_gone() {
     assert_eq!(limiter.acquire().await.map(drop), Ok(()));
 }
 
-#[tokio::test(start_paused = true)]
-async fn each_waiter_times_out_at_its_own_time_and_admitted_work_does_not() {
-    let limiter = Limiter::new("db", 1, Queue::lifo(8).max_wait(ms(50)));
-    let start = Instant::now();
-    let arrive_at = async |at| {
-        sleep(ms(at)).await;
-        (refusal(limiter.acquire().await), start.elapsed())
-    };
-    let waiters = join_all([10, 30, 200].map(arrive_at));
-    let (slow, refused) = ends(async { tokio::join!(limiter.run(sleep(ms(999))), waiters) }).await;
-    assert_eq!(slow, Ok(()));
-    assert_eq!(refused, [60, 80, 250].map(|at| (Reason::Timeout, ms(at))));
+#[test]
+fn each_waiter_times_out_at_its_own_time_and_admitted_work_does_not() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, Queue::lifo(8).max_wait(ms(50)));
+        let start = Instant::now();
+        let arrive_at = async |at| {
+            sleep(ms(at)).await;
+            (refusal(limiter.acquire().await), start.elapsed())
+        };
+        let waiters = join_all([10, 30, 200].map(arrive_at));
+        let (slow, refused) = async { tokio::join!(limiter.run(sleep(ms(999))), waiters) }.await;
+        assert_eq!(slow, Ok(()));
+        assert_eq!(refused, [60, 80, 250].map(|at| (Reason::Timeout, ms(at))));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_waiter_times_out_without_being_polled() {
-    let limiter = Limiter::new("db", 1, Queue::fifo(1).max_wait(ms(50)));
-    let _held = limiter.try_acquire().unwrap();
-    let mut waiter = waiting(limiter.acquire());
-    sleep(ms(49)).await;
-    assert_eq!(levels(&limiter), (1, 1));
-    sleep(ms(1)).await;
-    assert_eq!(levels(&limiter), (1, 0));
-    assert_eq!(refusal(woken(&mut waiter)), Reason::Timeout);
+#[test]
+fn a_waiter_times_out_without_being_polled() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, Queue::fifo(1).max_wait(ms(50)));
+        let _held = limiter.try_acquire().unwrap();
+        let mut waiter = waiting(limiter.acquire());
+        sleep(ms(49)).await;
+        assert_eq!(levels(&limiter), (1, 1));
+        sleep(ms(1)).await;
+        assert_eq!(levels(&limiter), (1, 0));
+        assert_eq!(refusal(woken(&mut waiter)), Reason::Timeout);
+    });
 }
 
 #[test]
@@ -216,7 +234,7 @@ fn waits_still_time_out_after_another_runtime_has_stopped() {
     drop(dropped);
     runtime().block_on(async {
         let start = Instant::now();
-        assert_eq!(refusal(ends(limiter.acquire()).await), Reason::Timeout);
+        assert_eq!(refusal(limiter.acquire().await), Reason::Timeout);
         assert_eq!(start.elapsed(), ms(50));
     });
 }

@@ -6,7 +6,7 @@ use tower::{Layer, ServiceExt, limit::ConcurrencyLimit};
 use tower_bounded::{
     Queue, QueueLayer, Reason,
     layer::Queued,
-    testing::{Probe, ProbeError, Readiness},
+    testing::{self, Probe, ProbeError, Readiness},
 };
 
 use crate::support::*;
@@ -19,28 +19,30 @@ fn unready(queue: Queue) -> (QueueLayer, Queued<Unique>, Probe) {
     (layer, service, probe)
 }
 
-#[tokio::test(start_paused = true)]
-async fn each_queue_serves_and_drops_whom_it_says() {
-    use Reason::{Evicted, Full, Timeout};
-    let table: [(Queue, &[usize], Reason); 6] = [
-        (Queue::fifo(0), &[0], Full),
-        (Queue::fifo(2), &[0, 1, 2], Full),
-        (Queue::fifo(2).drop_oldest(), &[0, 3, 4], Evicted),
-        (Queue::lifo(2), &[0, 4, 3], Evicted),
-        (Queue::fifo(9).max_wait(ms(25)), &[0, 1, 2], Timeout),
-        (Queue::lifo(9).max_wait(ms(25)), &[0, 4, 3], Timeout),
-    ];
-    for (queue, served, reason) in table {
-        let (layer, probe) = (QueueLayer::new("writes", queue), Probe::taking(|_| ms(10)));
-        let results = burst(&layer.layer(ConcurrencyLimit::new(probe.clone(), 1)), 5).await;
+#[test]
+fn each_queue_serves_and_drops_whom_it_says() {
+    testing::run(async {
+        use Reason::{Evicted, Full, Timeout};
+        let table: [(Queue, &[usize], Reason); 6] = [
+            (Queue::fifo(0), &[0], Full),
+            (Queue::fifo(2), &[0, 1, 2], Full),
+            (Queue::fifo(2).drop_oldest(), &[0, 3, 4], Evicted),
+            (Queue::lifo(2), &[0, 4, 3], Evicted),
+            (Queue::fifo(9).max_wait(ms(25)), &[0, 1, 2], Timeout),
+            (Queue::lifo(9).max_wait(ms(25)), &[0, 4, 3], Timeout),
+        ];
+        for (queue, served, reason) in table {
+            let (layer, probe) = (QueueLayer::new("writes", queue), Probe::taking(|_| ms(10)));
+            let results = burst(&layer.layer(ConcurrencyLimit::new(probe.clone(), 1)), 5).await;
 
-        let expected = (0..5).map(|n| if served.contains(&n) { Ok(n) } else { Err(reason) });
-        assert_eq!(results, expected.collect::<Vec<_>>(), "{queue:?}");
-        assert_eq!(probe.started(), served, "{queue:?}");
-        let (stats, served) = (layer.stats(), served.len() as u64);
-        assert_eq!((stats.admitted, stats.dropped_for(reason)), (served, 5 - served));
-        assert_eq!((stats.in_flight, stats.queued), (0, 0));
-    }
+            let expected = (0..5).map(|n| if served.contains(&n) { Ok(n) } else { Err(reason) });
+            assert_eq!(results, expected.collect::<Vec<_>>(), "{queue:?}");
+            assert_eq!(probe.started(), served, "{queue:?}");
+            let (stats, served) = (layer.stats(), served.len() as u64);
+            assert_eq!((stats.admitted, stats.dropped_for(reason)), (served, 5 - served));
+            assert_eq!((stats.in_flight, stats.queued), (0, 0));
+        }
+    });
 }
 
 #[test]
@@ -51,14 +53,16 @@ fn a_ready_service_is_called_at_once_however_small_the_queue() {
     assert_eq!((probe.running(), layer.stats().in_flight), (vec![0, 1, 2], 3));
 }
 
-#[tokio::test(start_paused = true)]
-async fn clones_share_one_service_that_is_not_clone_with_no_worker_task() {
-    let (_, service, probe) = unready(Queue::fifo(8));
-    let calls = [0, 1, 2].map(|n| waiting(service.clone().oneshot(n)));
-    drop(service);
-    assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
-    probe.set_readiness(Readiness::Ready);
-    assert_eq!(calls.map(|mut call| woken(&mut call).unwrap()), [0, 1, 2]);
+#[test]
+fn clones_share_one_service_that_is_not_clone_with_no_worker_task() {
+    testing::run(async {
+        let (_, service, probe) = unready(Queue::fifo(8));
+        let calls = [0, 1, 2].map(|n| waiting(service.clone().oneshot(n)));
+        drop(service);
+        assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
+        probe.set_readiness(Readiness::Ready);
+        assert_eq!(calls.map(|mut call| woken(&mut call).unwrap()), [0, 1, 2]);
+    });
 }
 
 #[test]
@@ -92,14 +96,16 @@ fn cancelling_the_newest_of_a_stack_passes_on_the_wake_up() {
     assert_eq!(woken(&mut older).unwrap(), 0);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_service_that_is_never_ready_is_given_up_on_and_stays_usable() {
-    let (_, mut service, probe) = unready(Queue::fifo(8).max_wait(ms(50)));
-    let start = Instant::now();
-    assert_eq!(refusal(ends(call(&mut service, 0)).await), Reason::Timeout);
-    assert_eq!(start.elapsed(), ms(50));
-    probe.set_readiness(Readiness::Ready);
-    assert_eq!(at_once(call(&mut service, 1)).unwrap(), 1);
+#[test]
+fn a_service_that_is_never_ready_is_given_up_on_and_stays_usable() {
+    testing::run(async {
+        let (_, mut service, probe) = unready(Queue::fifo(8).max_wait(ms(50)));
+        let start = Instant::now();
+        assert_eq!(refusal(call(&mut service, 0).await), Reason::Timeout);
+        assert_eq!(start.elapsed(), ms(50));
+        probe.set_readiness(Readiness::Ready);
+        assert_eq!(at_once(call(&mut service, 1)).unwrap(), 1);
+    });
 }
 
 #[test]
@@ -130,43 +136,49 @@ fn services_of_one_layer_share_its_capacity_but_do_not_hold_each_other_up() {
     assert_eq!(woken(&mut behind).unwrap(), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn calls_made_together_and_awaited_one_by_one_all_complete() {
-    for queue in [Queue::lifo(16), Queue::fifo(16)] {
-        let probe = Probe::taking(|_| ms(10));
-        let inner = ConcurrencyLimit::new(probe.clone(), 2);
-        let mut service = QueueLayer::new("writes", queue).layer(inner);
-        let calls: Vec<_> = (0..10).map(|n| call(&mut service, n)).collect();
-        for (n, future) in calls.into_iter().enumerate() {
-            assert_eq!(ends(future).await.unwrap(), n);
+#[test]
+fn calls_made_together_and_awaited_one_by_one_all_complete() {
+    testing::run(async {
+        for queue in [Queue::lifo(16), Queue::fifo(16)] {
+            let probe = Probe::taking(|_| ms(10));
+            let inner = ConcurrencyLimit::new(probe.clone(), 2);
+            let mut service = QueueLayer::new("writes", queue).layer(inner);
+            let calls: Vec<_> = (0..10).map(|n| call(&mut service, n)).collect();
+            for (n, future) in calls.into_iter().enumerate() {
+                assert_eq!(future.await.unwrap(), n);
+            }
         }
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_panic_in_one_call_does_not_stop_the_next() {
-    let (layer, probe) = (QueueLayer::new("writes", Queue::fifo(8)), Probe::taking(|_| ms(10)));
-    let inner = ConcurrencyLimit::new(probe, 1).map_request(|n| {
-        assert_ne!(n, 1, "a panic inside `call`");
-        n
     });
-    let mut service = layer.layer(inner);
-    let tasks = ends(join_all([0, 1, 2].map(|n| tokio::spawn(call(&mut service, n))))).await;
-    let answers: Vec<_> = tasks.into_iter().map(|task| task.ok().map(Result::unwrap)).collect();
-    assert_eq!(answers, [Some(0), None, Some(2)]);
-    assert_eq!((layer.stats().in_flight, layer.stats().queued), (0, 0));
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_abandoned_front_is_passed_or_named() {
-    let (layer, mut service, probe) = unready(Queue::fifo(8));
-    let _abandoned = waiting(call(&mut service, 0));
-    let behind = tokio::spawn(call(&mut service, 1));
-    tokio::time::sleep(ms(1)).await;
-    probe.set_readiness(Readiness::Ready);
-    tokio::time::sleep(ms(60_000)).await;
-    let stats = layer.stats();
-    assert!(behind.is_finished() || stats.uncollected == 1, "{stats:?}");
+#[test]
+fn a_panic_in_one_call_does_not_stop_the_next() {
+    testing::run(async {
+        let (layer, probe) = (QueueLayer::new("writes", Queue::fifo(8)), Probe::taking(|_| ms(10)));
+        let inner = ConcurrencyLimit::new(probe, 1).map_request(|n| {
+            assert_ne!(n, 1, "a panic inside `call`");
+            n
+        });
+        let mut service = layer.layer(inner);
+        let tasks = join_all([0, 1, 2].map(|n| tokio::spawn(call(&mut service, n)))).await;
+        let answers: Vec<_> = tasks.into_iter().map(|task| task.ok().map(Result::unwrap)).collect();
+        assert_eq!(answers, [Some(0), None, Some(2)]);
+        assert_eq!((layer.stats().in_flight, layer.stats().queued), (0, 0));
+    });
+}
+
+#[test]
+fn an_abandoned_front_is_passed_or_named() {
+    testing::run(async {
+        let (layer, mut service, probe) = unready(Queue::fifo(8));
+        let _abandoned = waiting(call(&mut service, 0));
+        let behind = tokio::spawn(call(&mut service, 1));
+        tokio::time::sleep(ms(1)).await;
+        probe.set_readiness(Readiness::Ready);
+        tokio::time::sleep(ms(60_000)).await;
+        let stats = layer.stats();
+        assert!(behind.is_finished() || stats.uncollected == 1, "{stats:?}");
+    });
 }
 
 #[test]

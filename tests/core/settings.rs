@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 use tower_bounded::{
     FanOutLayer, Limiter, Queue, QueueLayer, Reason, WhenFull,
-    testing::{Probe, Readiness},
+    testing::{self, Probe, Readiness},
 };
 
 use crate::support::*;
@@ -66,41 +66,50 @@ fn the_largest_limit_and_capacity_work() {
     assert_eq!((limiter.stats().limit, levels(&limiter)), (usize::MAX, (4, 0)));
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_longest_wait_and_grace_work() {
-    for age in AGES {
-        let limiter = Limiter::new("db", 1, Queue::fifo(1).max_wait(age));
-        let held = limiter.try_acquire().unwrap();
-        let (mut waiter, mut drain) = (waiting(limiter.acquire()), waiting(limiter.drain(age)));
-        sleep(Duration::from_secs(86_400)).await;
-        drop(held);
-        assert_eq!(woken(&mut waiter).map(drop), Ok(()));
-        assert_eq!(woken(&mut drain), Ok(()));
-    }
+#[test]
+fn the_longest_wait_and_grace_work() {
+    testing::run(async {
+        for age in AGES {
+            let limiter = Limiter::new("db", 1, Queue::fifo(1).max_wait(age));
+            let held = limiter.try_acquire().unwrap();
+            let (mut waiter, mut drain) = (waiting(limiter.acquire()), waiting(limiter.drain(age)));
+            sleep(Duration::from_secs(86_400)).await;
+            drop(held);
+            assert_eq!(woken(&mut waiter).map(drop), Ok(()));
+            assert_eq!(woken(&mut drain), Ok(()));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_layers_take_the_largest_settings() {
-    for age in AGES {
-        let (queue, probe) = (Queue::fifo(usize::MAX).max_wait(age), Probe::new());
-        probe.set_readiness(Readiness::Pending);
-        let limited = ceiling(&Limiter::new("db", usize::MAX, queue), &probe);
-        let queued = QueueLayer::new("writes", queue).layer(probe.clone());
-        let batch = FanOutLayer::new("rows", usize::MAX).deadline(age).layer(probe.clone());
-        let mut calls =
-            (waiting(limited.oneshot(1)), waiting(queued.oneshot(2)), waiting(batch.oneshot([3])));
-        sleep(Duration::from_secs(86_400)).await;
+#[test]
+fn the_layers_take_the_largest_settings() {
+    testing::run(async {
+        for age in AGES {
+            let (queue, probe) = (Queue::fifo(usize::MAX).max_wait(age), Probe::new());
+            probe.set_readiness(Readiness::Pending);
+            let limited = ceiling(&Limiter::new("db", usize::MAX, queue), &probe);
+            let queued = QueueLayer::new("writes", queue).layer(probe.clone());
+            let batch = FanOutLayer::new("rows", usize::MAX).deadline(age).layer(probe.clone());
+            let mut calls = (
+                waiting(limited.oneshot(1)),
+                waiting(queued.oneshot(2)),
+                waiting(batch.oneshot([3])),
+            );
+            sleep(Duration::from_secs(86_400)).await;
 
-        probe.set_readiness(Readiness::Ready);
-        assert_eq!(woken(&mut calls.0).unwrap(), 1);
-        assert_eq!(woken(&mut calls.1).unwrap(), 2);
-        assert_eq!(woken(&mut calls.2).unwrap(), [3]);
-    }
+            probe.set_readiness(Readiness::Ready);
+            assert_eq!(woken(&mut calls.0).unwrap(), 1);
+            assert_eq!(woken(&mut calls.1).unwrap(), 2);
+            assert_eq!(woken(&mut calls.2).unwrap(), [3]);
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_longest_wait_of_zero_takes_a_free_slot_and_waits_for_no_other() {
-    let limiter = Limiter::new("db", 1, Queue::fifo(8).max_wait(Duration::ZERO));
-    let _held = at_once(limiter.acquire()).unwrap();
-    assert_eq!(refusal(at_once(limiter.acquire())), Reason::Timeout);
+#[test]
+fn a_longest_wait_of_zero_takes_a_free_slot_and_waits_for_no_other() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, Queue::fifo(8).max_wait(Duration::ZERO));
+        let _held = at_once(limiter.acquire()).unwrap();
+        assert_eq!(refusal(at_once(limiter.acquire())), Reason::Timeout);
+    });
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
-use tower_bounded::{Limiter, Queue, Reason, WhenFull};
+use tower_bounded::{Limiter, Queue, Reason, WhenFull, testing};
 
 use crate::support::*;
 
@@ -18,18 +18,20 @@ fn closing_refuses_every_waiter_at_once_and_leaves_running_work() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn nothing_reopens_a_closed_limiter() {
-    for policy in every_policy() {
-        let limiter = Limiter::new("db", 1, policy);
-        limiter.close();
-        limiter.close();
-        limiter.set_limit(5).unwrap();
-        assert_eq!(limiter.drain(ms(0)).await, Ok(()));
-        assert_eq!(refusal(limiter.try_acquire()), Reason::Closed);
-        assert_eq!(refusal(at_once(limiter.run(async {}))), Reason::Closed);
-        assert_eq!((limiter.stats().admitted, limiter.stats().dropped), (0, 2));
-    }
+#[test]
+fn nothing_reopens_a_closed_limiter() {
+    testing::run(async {
+        for policy in every_policy() {
+            let limiter = Limiter::new("db", 1, policy);
+            limiter.close();
+            limiter.close();
+            limiter.set_limit(5).unwrap();
+            assert_eq!(limiter.drain(ms(0)).await, Ok(()));
+            assert_eq!(refusal(limiter.try_acquire()), Reason::Closed);
+            assert_eq!(refusal(at_once(limiter.run(async {}))), Reason::Closed);
+            assert_eq!((limiter.stats().admitted, limiter.stats().dropped), (0, 2));
+        }
+    });
 }
 
 #[test]
@@ -42,54 +44,62 @@ fn a_slot_granted_before_closing_is_kept() {
     assert_eq!(woken(&mut waiter).map(drop), Ok(()));
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_drain_returns_when_the_queue_has_had_its_turn() {
-    let (limiter, start) = (Limiter::new("db", 1, Queue::fifo(8)), Instant::now());
-    let jobs = [(); 3].map(|()| tokio::spawn(limiter.run(async { sleep(ms(10)).await })));
-    sleep(ms(1)).await;
-    let drains = [(); 2].map(|()| tokio::spawn(limiter.drain(ms(1000))));
-    assert_eq!(refusal(at_once(limiter.acquire())), Reason::Closed);
+#[test]
+fn every_drain_returns_when_the_queue_has_had_its_turn() {
+    testing::run(async {
+        let (limiter, start) = (Limiter::new("db", 1, Queue::fifo(8)), Instant::now());
+        let jobs = [(); 3].map(|()| tokio::spawn(limiter.run(async { sleep(ms(10)).await })));
+        sleep(ms(1)).await;
+        let drains = [(); 2].map(|()| tokio::spawn(limiter.drain(ms(1000))));
+        assert_eq!(refusal(at_once(limiter.acquire())), Reason::Closed);
 
-    for drain in drains {
-        assert_eq!((drain.await.unwrap(), start.elapsed()), (Ok(()), ms(30)));
-    }
-    assert!(join_all(jobs).await.into_iter().all(|job| job.unwrap() == Ok(())));
+        for drain in drains {
+            assert_eq!((drain.await.unwrap(), start.elapsed()), (Ok(()), ms(30)));
+        }
+        assert!(join_all(jobs).await.into_iter().all(|job| job.unwrap() == Ok(())));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_drain_that_runs_out_of_time_names_what_is_left() {
-    let (limiter, start) = (Limiter::new("db", 1, Queue::fifo(8)), Instant::now());
-    let _endless = limiter.try_acquire().unwrap();
-    let waiters = [(); 2].map(|()| waiting(limiter.acquire()));
+#[test]
+fn a_drain_that_runs_out_of_time_names_what_is_left() {
+    testing::run(async {
+        let (limiter, start) = (Limiter::new("db", 1, Queue::fifo(8)), Instant::now());
+        let _endless = limiter.try_acquire().unwrap();
+        let waiters = [(); 2].map(|()| waiting(limiter.acquire()));
 
-    let left = limiter.drain(ms(1000)).await.unwrap_err();
-    assert_eq!((start.elapsed(), left.running, left.abandoned), (ms(1000), 1, 2));
-    assert_eq!(
-        left.to_string(),
-        "limiter \"db\" did not drain in time: 1 still running, 2 abandoned in the queue"
-    );
-    assert_eq!(waiters.map(|mut waiter| refusal(woken(&mut waiter))), [Reason::Closed; 2]);
+        let left = limiter.drain(ms(1000)).await.unwrap_err();
+        assert_eq!((start.elapsed(), left.running, left.abandoned), (ms(1000), 1, 2));
+        assert_eq!(
+            left.to_string(),
+            "limiter \"db\" did not drain in time: 1 still running, 2 abandoned in the queue"
+        );
+        assert_eq!(waiters.map(|mut waiter| refusal(woken(&mut waiter))), [Reason::Closed; 2]);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_dropped_drain_still_refuses_newcomers_and_serves_the_queue() {
-    let limiter = Limiter::new("db", 1, Queue::fifo(8));
-    let held = limiter.try_acquire().unwrap();
-    let mut waiter = waiting(limiter.acquire());
-    drop(waiting(limiter.drain(ms(10))));
-    sleep(ms(20)).await;
-    drop(held);
-    assert_eq!(woken(&mut waiter).map(drop), Ok(()));
-    assert_eq!(refusal(limiter.try_acquire()), Reason::Closed);
+#[test]
+fn a_dropped_drain_still_refuses_newcomers_and_serves_the_queue() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, Queue::fifo(8));
+        let held = limiter.try_acquire().unwrap();
+        let mut waiter = waiting(limiter.acquire());
+        drop(waiting(limiter.drain(ms(10))));
+        sleep(ms(20)).await;
+        drop(held);
+        assert_eq!(woken(&mut waiter).map(drop), Ok(()));
+        assert_eq!(refusal(limiter.try_acquire()), Reason::Closed);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_drain_waits_for_a_slot_that_was_granted_but_not_collected() {
-    let limiter = Limiter::new("db", 1, WhenFull::Wait);
-    let held = limiter.try_acquire().unwrap();
-    let granted = waiting(limiter.acquire());
-    drop(held);
-    let mut drain = waiting(limiter.drain(ms(10)));
-    drop(granted);
-    assert_eq!(woken(&mut drain), Ok(()));
+#[test]
+fn a_drain_waits_for_a_slot_that_was_granted_but_not_collected() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, WhenFull::Wait);
+        let held = limiter.try_acquire().unwrap();
+        let granted = waiting(limiter.acquire());
+        drop(held);
+        let mut drain = waiting(limiter.drain(ms(10)));
+        drop(granted);
+        assert_eq!(woken(&mut drain), Ok(()));
+    });
 }

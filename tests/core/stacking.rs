@@ -16,46 +16,51 @@ use tower::{
 };
 use tower_bounded::{
     CeilingLayer, FanOutLayer, Limiter, Queue, QueueLayer, Reason, Rejection, WhenFull,
-    layer::Ceiling, testing::Probe,
+    layer::Ceiling,
+    testing::{self, Probe},
 };
 
 use crate::support::*;
 
-#[tokio::test(start_paused = true)]
-async fn a_queue_of_3_over_a_ceiling_of_2_serves_5_of_9() {
-    let (limiter, probe) = (Limiter::new("db", 2, WhenFull::Wait), Probe::taking(|_| ms(10)));
-    let queue = QueueLayer::new("writes", Queue::fifo(3));
-    let service = ServiceBuilder::new()
-        .layer(queue.clone())
-        .layer(CeilingLayer::new(&limiter))
-        .service(Unique(probe.clone()));
+#[test]
+fn a_queue_of_3_over_a_ceiling_of_2_serves_5_of_9() {
+    testing::run(async {
+        let (limiter, probe) = (Limiter::new("db", 2, WhenFull::Wait), Probe::taking(|_| ms(10)));
+        let queue = QueueLayer::new("writes", Queue::fifo(3));
+        let service = ServiceBuilder::new()
+            .layer(queue.clone())
+            .layer(CeilingLayer::new(&limiter))
+            .service(Unique(probe.clone()));
 
-    let (start, full) = (Instant::now(), Err(Reason::Full));
-    let results = burst(&service, 9).await;
-    assert_eq!(results, [Ok(0), Ok(1), Ok(2), Ok(3), Ok(4), full, full, full, full]);
-    assert_eq!((probe.peak(), start.elapsed()), (2, ms(30)));
-    assert_eq!((queue.stats().admitted, queue.stats().dropped), (5, 4));
-    assert_eq!((limiter.stats().admitted, limiter.stats().dropped), (5, 0));
-    assert_eq!(levels(&limiter), (0, 0));
+        let (start, full) = (Instant::now(), Err(Reason::Full));
+        let results = burst(&service, 9).await;
+        assert_eq!(results, [Ok(0), Ok(1), Ok(2), Ok(3), Ok(4), full, full, full, full]);
+        assert_eq!((probe.peak(), start.elapsed()), (2, ms(30)));
+        assert_eq!((queue.stats().admitted, queue.stats().dropped), (5, 4));
+        assert_eq!((limiter.stats().admitted, limiter.stats().dropped), (5, 0));
+        assert_eq!(levels(&limiter), (0, 0));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_queue_that_empties_leaves_nothing_reserved_beneath() {
-    let limiter = Limiter::new("db", 1, WhenFull::Wait);
-    let mut service = ServiceBuilder::new()
-        .layer(QueueLayer::new("writes", Queue::fifo(1).max_wait(ms(50))))
-        .timeout(ms(1000))
-        .service(ceiling(&limiter, &Probe::new()));
-    let held = limiter.try_acquire().unwrap();
+#[test]
+fn a_queue_that_empties_leaves_nothing_reserved_beneath() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, WhenFull::Wait);
+        let mut service = ServiceBuilder::new()
+            .layer(QueueLayer::new("writes", Queue::fifo(1).max_wait(ms(50))))
+            .timeout(ms(1000))
+            .service(ceiling(&limiter, &Probe::new()));
+        let held = limiter.try_acquire().unwrap();
 
-    drop(call(&mut service, 0));
-    assert_eq!(levels(&limiter), (1, 0), "dropped unpolled");
-    assert_eq!(refusal(ends(call(&mut service, 1)).await), Reason::Timeout);
-    assert_eq!(levels(&limiter), (1, 0), "timed out");
-    let granted = waiting(call(&mut service, 2));
-    drop((held, granted));
-    assert_eq!(levels(&limiter), (0, 0), "dropped after the slot was granted");
-    assert_eq!(at_once(call(&mut service, 3)).unwrap(), 3);
+        drop(call(&mut service, 0));
+        assert_eq!(levels(&limiter), (1, 0), "dropped unpolled");
+        assert_eq!(refusal(call(&mut service, 1).await), Reason::Timeout);
+        assert_eq!(levels(&limiter), (1, 0), "timed out");
+        let granted = waiting(call(&mut service, 2));
+        drop((held, granted));
+        assert_eq!(levels(&limiter), (0, 0), "dropped after the slot was granted");
+        assert_eq!(at_once(call(&mut service, 3)).unwrap(), 3);
+    });
 }
 
 /// A ceiling of 1 with this policy, over a waiting ceiling of 1.
@@ -127,34 +132,40 @@ impl Service<usize> for Parked {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_withdrawal_does_not_strand_a_ceiling_that_is_polled_only_when_woken() {
-    let limiter = Limiter::new("db", 1, WhenFull::Wait);
-    let parked = Parked::new(ceiling(&limiter, &Probe::new()));
-    let mut service = QueueLayer::new("writes", Queue::fifo(8)).layer(parked);
-    let held = limiter.try_acquire().unwrap();
-    let cancelled = waiting(call(&mut service, 0));
-    drop((held, cancelled));
-    assert_eq!(ends(call(&mut service, 1)).await.unwrap(), 1);
+#[test]
+fn a_withdrawal_does_not_strand_a_ceiling_that_is_polled_only_when_woken() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, WhenFull::Wait);
+        let parked = Parked::new(ceiling(&limiter, &Probe::new()));
+        let mut service = QueueLayer::new("writes", Queue::fifo(8)).layer(parked);
+        let held = limiter.try_acquire().unwrap();
+        let cancelled = waiting(call(&mut service, 0));
+        drop((held, cancelled));
+        assert_eq!(call(&mut service, 1).await.unwrap(), 1);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_timeout_above_covers_the_wait_and_frees_the_place() {
-    let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(8)), Probe::holding());
-    let service = ServiceBuilder::new().timeout(ms(50)).service(ceiling(&limiter, &probe));
-    let (_held, start) = (limiter.try_acquire().unwrap(), Instant::now());
-    assert!(service.oneshot(0).await.unwrap_err().is::<Elapsed>());
-    assert_eq!((start.elapsed(), levels(&limiter), probe.started()), (ms(50), (1, 0), vec![]));
+#[test]
+fn a_timeout_above_covers_the_wait_and_frees_the_place() {
+    testing::run(async {
+        let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(8)), Probe::holding());
+        let service = ServiceBuilder::new().timeout(ms(50)).service(ceiling(&limiter, &probe));
+        let (_held, start) = (limiter.try_acquire().unwrap(), Instant::now());
+        assert!(service.oneshot(0).await.unwrap_err().is::<Elapsed>());
+        assert_eq!((start.elapsed(), levels(&limiter), probe.started()), (ms(50), (1, 0), vec![]));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_timeout_beneath_covers_only_the_work_and_frees_the_slot() {
-    let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(8)), Probe::holding());
-    let stack = ServiceBuilder::new().layer(CeilingLayer::new(&limiter)).timeout(ms(50));
-    let (service, start) = (stack.service(probe.clone()), Instant::now());
-    let results = ends(join_all([0, 1, 2].map(|n| service.clone().oneshot(n)))).await;
-    assert!(results.into_iter().all(|result| result.unwrap_err().is::<Elapsed>()));
-    assert_eq!((start.elapsed(), probe.cancelled()), (ms(150), vec![0, 1, 2]));
+#[test]
+fn a_timeout_beneath_covers_only_the_work_and_frees_the_slot() {
+    testing::run(async {
+        let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(8)), Probe::holding());
+        let stack = ServiceBuilder::new().layer(CeilingLayer::new(&limiter)).timeout(ms(50));
+        let (service, start) = (stack.service(probe.clone()), Instant::now());
+        let results = join_all([0, 1, 2].map(|n| service.clone().oneshot(n))).await;
+        assert!(results.into_iter().all(|result| result.unwrap_err().is::<Elapsed>()));
+        assert_eq!((start.elapsed(), probe.cancelled()), (ms(150), vec![0, 1, 2]));
+    });
 }
 
 /// Tries again after a pause, for as long as the error is one that it accepts.
@@ -173,60 +184,68 @@ impl Policy<usize, usize, BoxError> for Again {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_retry_above_can_tell_refusals_and_try_them_again() {
-    let (limiter, probe) = (Limiter::new("db", 1, WhenFull::Reject), Probe::taking(|_| ms(10)));
-    let again = Again(ms(15), |error| error.is::<Rejection>());
-    let service = ServiceBuilder::new().retry(again).service(ceiling(&limiter, &probe));
-    assert_eq!(burst(&service, 3).await, [Ok(0), Ok(1), Ok(2)]);
-    assert_eq!((probe.peak(), limiter.stats().dropped), (1, 3));
+#[test]
+fn a_retry_above_can_tell_refusals_and_try_them_again() {
+    testing::run(async {
+        let (limiter, probe) = (Limiter::new("db", 1, WhenFull::Reject), Probe::taking(|_| ms(10)));
+        let again = Again(ms(15), |error| error.is::<Rejection>());
+        let service = ServiceBuilder::new().retry(again).service(ceiling(&limiter, &probe));
+        assert_eq!(burst(&service, 3).await, [Ok(0), Ok(1), Ok(2)]);
+        assert_eq!((probe.peak(), limiter.stats().dropped), (1, 3));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_retry_above_holds_no_slot_while_it_pauses() {
-    for policy in waiting_policies() {
-        let (limiter, probe) = (Limiter::new("db", 1, policy), Probe::taking(|_| ms(10)));
-        let service = ServiceBuilder::new()
-            .retry(Again(ms(100), |_| true))
-            .layer(QueueLayer::new("writes", Queue::fifo(8)))
-            .service(ceiling(&limiter, &probe));
-        probe.fail(0);
-        assert_eq!(burst(&service, 2).await, [Ok(0), Ok(1)]);
-        assert_eq!((probe.started(), levels(&limiter)), (vec![0, 1, 0], (0, 0)));
-    }
+#[test]
+fn a_retry_above_holds_no_slot_while_it_pauses() {
+    testing::run(async {
+        for policy in waiting_policies() {
+            let (limiter, probe) = (Limiter::new("db", 1, policy), Probe::taking(|_| ms(10)));
+            let service = ServiceBuilder::new()
+                .retry(Again(ms(100), |_| true))
+                .layer(QueueLayer::new("writes", Queue::fifo(8)))
+                .service(ceiling(&limiter, &probe));
+            probe.fail(0);
+            assert_eq!(burst(&service, 2).await, [Ok(0), Ok(1)]);
+            assert_eq!((probe.started(), levels(&limiter)), (vec![0, 1, 0], (0, 0)));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_buffer_works_above_and_beneath() {
-    for policy in waiting_policies() {
-        let (limiter, probe) = (Limiter::new("db", 2, policy), Probe::taking(|_| ms(10)));
-        let (layer, unique) = (CeilingLayer::new(&limiter), || Unique(probe.clone()));
-        let above = ServiceBuilder::new().buffer(4).layer(&layer).service(unique());
-        let beneath = ServiceBuilder::new().layer(&layer).buffer(1).service(unique());
-        let queued = ServiceBuilder::new()
-            .layer(QueueLayer::new("writes", Queue::fifo(16)))
-            .buffer(1)
-            .layer(&layer)
-            .service(unique());
+#[test]
+fn a_buffer_works_above_and_beneath() {
+    testing::run(async {
+        for policy in waiting_policies() {
+            let (limiter, probe) = (Limiter::new("db", 2, policy), Probe::taking(|_| ms(10)));
+            let (layer, unique) = (CeilingLayer::new(&limiter), || Unique(probe.clone()));
+            let above = ServiceBuilder::new().buffer(4).layer(&layer).service(unique());
+            let beneath = ServiceBuilder::new().layer(&layer).buffer(1).service(unique());
+            let queued = ServiceBuilder::new()
+                .layer(QueueLayer::new("writes", Queue::fifo(16)))
+                .buffer(1)
+                .layer(&layer)
+                .service(unique());
 
-        let (all, start) = ((0..10).map(Ok).collect::<Vec<_>>(), Instant::now());
-        assert_eq!(burst(&above, 10).await, all);
-        assert_eq!(burst(&beneath, 10).await, all);
-        assert_eq!(burst(&queued, 10).await, all);
-        assert_eq!((probe.peak(), start.elapsed(), levels(&limiter)), (2, ms(150), (0, 0)));
-    }
+            let (all, start) = ((0..10).map(Ok).collect::<Vec<_>>(), Instant::now());
+            assert_eq!(burst(&above, 10).await, all);
+            assert_eq!(burst(&beneath, 10).await, all);
+            assert_eq!(burst(&queued, 10).await, all);
+            assert_eq!((probe.peak(), start.elapsed(), levels(&limiter)), (2, ms(150), (0, 0)));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_ceiling_beneath_a_fan_out_bounds_all_its_calls_together() {
-    for policy in waiting_policies() {
-        let (limiter, probe) = (Limiter::new("db", 3, policy), Probe::taking(|_| ms(10)));
-        let service = FanOutLayer::new("rows", 2).layer(ceiling(&limiter, &probe));
-        let batches = ends(join_all([(); 4].map(|()| service.clone().oneshot(0..6)))).await;
-        assert!(batches.into_iter().all(|batch| batch.unwrap() == [0, 1, 2, 3, 4, 5]));
-        let stats = limiter.stats();
-        assert_eq!((probe.peak(), stats.admitted, stats.dropped), (3, 24, 0), "{policy:?}");
-    }
+#[test]
+fn a_ceiling_beneath_a_fan_out_bounds_all_its_calls_together() {
+    testing::run(async {
+        for policy in waiting_policies() {
+            let (limiter, probe) = (Limiter::new("db", 3, policy), Probe::taking(|_| ms(10)));
+            let service = FanOutLayer::new("rows", 2).layer(ceiling(&limiter, &probe));
+            let batches = join_all([(); 4].map(|()| service.clone().oneshot(0..6))).await;
+            assert!(batches.into_iter().all(|batch| batch.unwrap() == [0, 1, 2, 3, 4, 5]));
+            let stats = limiter.stats();
+            assert_eq!((probe.peak(), stats.admitted, stats.dropped), (3, 24, 0), "{policy:?}");
+        }
+    });
 }
 
 #[test]

@@ -10,7 +10,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use tokio::time::timeout;
 use tokio_test::task::{self, Spawn};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_bounded::{CeilingLayer, Limiter, Queue, Reason, Rejection, WhenFull, layer::Ceiling};
@@ -79,17 +78,8 @@ where
     S: Service<usize, Response = usize, Error = BoxError, Future: Send> + Clone + Send + 'static,
 {
     let tasks = (0..count).map(|request| tokio::spawn(service.clone().oneshot(request)));
-    let results = ends(join_all(tasks)).await.into_iter().map(Result::unwrap);
+    let results = join_all(tasks).await.into_iter().map(Result::unwrap);
     results.map(|result| result.map_err(|error| refusal(Err::<(), _>(error)))).collect()
-}
-
-/// In paused time, turns a lost wake-up into a failure.
-pub(crate) async fn ends<F: Future>(future: F) -> F::Output {
-    let hour = tokio::time::Instant::now() + Duration::from_secs(3600);
-    let output = timeout(Duration::from_secs(3600), future).await.expect("it hung");
-    // The timeout's own wake-up polls the future once more, which would hide the loss.
-    assert!(tokio::time::Instant::now() < hour, "it was never woken");
-    output
 }
 
 /// Runs a test on a thread of its own, which turns a deadlock into a failure.

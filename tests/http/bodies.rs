@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use http_body::Frame;
 use http_body_util::BodyExt;
-use tower_bounded::WhenFull;
+use tower_bounded::{WhenFull, testing};
 
 use crate::{support::*, wire::*};
 
@@ -111,24 +111,29 @@ async fn release_at_headers_frees_the_slot_while_the_stream_goes_on() {
     assert_eq!(next_data(&mut body).await, "later");
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_upload_can_still_be_read_after_its_response_has_ended() {
-    let (api, layer) = one_slot(WhenFull::Reject);
-    let (readers, mut reader) = mpsc::unbounded();
-    let accept = move |upload: Body| async move {
-        readers.unbounded_send(tokio::spawn(upload.collect())).unwrap();
-        // The reader is by now waiting for bytes.
-        tokio::time::sleep(SECOND).await;
-        "accepted"
-    };
-    let app = routes().route("/accept", any(accept)).layer(layer);
-    let (feed, upload) = Feed::new();
-    assert_eq!(start(&app, post("/accept", Version::HTTP_2, upload)).await.unwrap().1, "accepted");
-    assert_eq!(api.stats().in_flight, 0);
+#[test]
+fn an_upload_can_still_be_read_after_its_response_has_ended() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Reject);
+        let (readers, mut reader) = mpsc::unbounded();
+        let accept = move |upload: Body| async move {
+            readers.unbounded_send(tokio::spawn(upload.collect())).unwrap();
+            // The reader is by now waiting for bytes.
+            tokio::time::sleep(SECOND).await;
+            "accepted"
+        };
+        let app = routes().route("/accept", any(accept)).layer(layer);
+        let (feed, upload) = Feed::new();
+        assert_eq!(
+            start(&app, post("/accept", Version::HTTP_2, upload)).await.unwrap().1,
+            "accepted"
+        );
+        assert_eq!(api.stats().in_flight, 0);
 
-    tokio::time::sleep(SECOND).await;
-    feed.data("late");
-    drop(feed);
-    let read = soon(reader.next().await.unwrap()).await;
-    assert_eq!(read.unwrap().unwrap().to_bytes(), "late");
+        tokio::time::sleep(SECOND).await;
+        feed.data("late");
+        drop(feed);
+        let read = reader.next().await.unwrap().await;
+        assert_eq!(read.unwrap().unwrap().to_bytes(), "late");
+    });
 }

@@ -11,12 +11,12 @@ use crate::{support::*, wire::*};
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn fifty_requests_to_one_handler_run_five_at_a_time() {
     for version in VERSIONS {
-        let (api, door) = (Limiter::new("api", 5, WhenFull::Wait), Door::shut());
-        let route = door.route().layer(CeilingLayer::new(&api).http());
+        let (api, door) = (Limiter::new("api", 5, WhenFull::Wait), Door::holding());
+        let route = through(&door).layer(CeilingLayer::new(&api).http());
         let address = serve(Router::new().route("/", route)).await;
         let calls: Vec<_> = (0..50).map(|_| start_fetch(address, version, get("/"))).collect();
         until(|| api.stats().queued == 45 && door.peak() >= 5).await;
-        door.open();
+        door.release_all();
         assert!(join_all(calls).await.into_iter().all(|call| call.unwrap().0 == 200));
         assert_eq!((door.peak(), counts(api.stats())), (5, (0, 0, 50, 0)));
     }
@@ -25,13 +25,13 @@ async fn fifty_requests_to_one_handler_run_five_at_a_time() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn routes_and_connections_share_one_limit() {
     let (api, door, paths) =
-        (Limiter::new("api", 2, Queue::fifo(7)), Door::shut(), ["/a", "/b", "/c"]);
-    let app = paths.iter().fold(Router::new(), |app, path| app.route(path, door.route()));
+        (Limiter::new("api", 2, Queue::fifo(7)), Door::holding(), ["/a", "/b", "/c"]);
+    let app = paths.iter().fold(Router::new(), |app, path| app.route(path, through(&door)));
     let address = serve(app.layer(CeilingLayer::new(&api).http())).await;
     let calls: Vec<_> =
         (0..9).map(|n| start_fetch(address, VERSIONS[n % 2], get(paths[n % 3]))).collect();
     until(|| api.stats().queued == 7 && door.peak() >= 2).await;
-    door.open();
+    door.release_all();
     assert!(join_all(calls).await.into_iter().all(|call| call.unwrap().0 == 200));
     assert_eq!((door.peak(), counts(api.stats())), (2, (0, 0, 9, 0)));
 }

@@ -10,7 +10,10 @@ use futures::future::join_all;
 use tokio::{task::JoinHandle, time::Instant};
 use tonic::{Code, transport::Server};
 use tower::ServiceBuilder;
-use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, Reason, WhenFull};
+use tower_bounded::{
+    CeilingLayer, Limiter, Queue, QueueLayer, Reason, WhenFull,
+    testing::{self, idle},
+};
 
 use crate::{echo::*, support::*, wire::*};
 
@@ -23,7 +26,7 @@ struct Pair {
 impl Pair {
     fn new() -> Self {
         let api = Limiter::new("api", 2, WhenFull::Wait);
-        Self { queue: QueueLayer::new("front", Queue::fifo(3)), api, door: Door::shut() }
+        Self { queue: QueueLayer::new("front", Queue::fifo(3)), api, door: Door::holding() }
     }
 
     fn ceiling(&self) -> CeilingLayer {
@@ -31,7 +34,7 @@ impl Pair {
     }
 
     fn routes(&self) -> Router {
-        Router::new().route("/0", self.door.route()).route("/1", self.door.route())
+        Router::new().route("/0", through(&self.door)).route("/1", through(&self.door))
     }
 
     fn on_axum(&self) -> Router {
@@ -43,7 +46,7 @@ impl Pair {
         let calls: Vec<_> = (0..9).map(call).collect();
         until(|| self.queue.stats().dropped == 4 && self.door.peak() >= 2).await;
         assert_eq!(counts(self.queue.stats()), (2, 3, 2, 4));
-        self.door.open();
+        self.door.release_all();
         let served = join_all(calls).await.into_iter().filter(|call| *call.as_ref().unwrap());
         assert_eq!((served.count(), self.door.peak()), (5, 2));
         assert_eq!(counts(self.queue.stats()), (0, 0, 5, 4));
@@ -106,51 +109,61 @@ async fn five_of_nine_on_tonic_with_either_form_of_the_ceiling() {
     serves!(pair, pair.ceiling());
 }
 
-#[tokio::test(start_paused = true)]
-async fn waiters_that_leave_the_queue_take_no_slot_with_them() {
-    let pair = Pair::new();
-    let app = pair.on_axum();
-    let busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
-    let [first, second, third] = [(); 3].map(|()| start(&app, get("/0")));
-    until(|| pair.queue.stats().queued == 3).await;
-    first.abort();
-    second.abort();
-    until(|| pair.queue.stats().queued == 1).await;
+#[test]
+fn waiters_that_leave_the_queue_take_no_slot_with_them() {
+    testing::run(async {
+        let pair = Pair::new();
+        let app = pair.on_axum();
+        let busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
+        let [first, second, third] = [(); 3].map(|()| start(&app, get("/0")));
+        idle().await;
+        assert_eq!(pair.queue.stats().queued, 3);
+        first.abort();
+        second.abort();
+        idle().await;
+        assert_eq!(pair.queue.stats().queued, 1);
 
-    let since = Instant::now();
-    assert_eq!(third.await.unwrap().0, 503);
-    assert_eq!(since.elapsed().as_secs(), 9, "the default wait holds here too");
-    drop(busy);
-    assert_eq!(counts(pair.queue.stats()), (0, 0, 0, 3));
-    assert_eq!((pair.api.stats().in_flight, pair.api.stats().queued), (0, 0));
+        let since = Instant::now();
+        assert_eq!(third.await.unwrap().0, 503);
+        assert_eq!(since.elapsed(), 10 * SECOND, "the default wait holds here too");
+        drop(busy);
+        assert_eq!(counts(pair.queue.stats()), (0, 0, 0, 3));
+        assert_eq!((pair.api.stats().in_flight, pair.api.stats().queued), (0, 0));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_full_ceiling_holds_up_and_harms_only_its_own_route() {
-    let pair = Pair::new();
-    let limited = pair.routes().layer(pair.ceiling().http());
-    let app = routes().merge(limited).layer(pair.queue.clone().http());
-    let _busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
-    let unread = send(&app, get("/")).await;
-    let waiter = start(&app, get("/0"));
-    until(|| pair.queue.stats().queued == 1).await;
-    assert_eq!(status(&app, "/").await, 200);
-    assert_eq!(waiter.await.unwrap().0, 503);
-    assert_eq!(text(unread).await, "ok", "its slot was of no use to the waiter");
+#[test]
+fn a_full_ceiling_holds_up_and_harms_only_its_own_route() {
+    testing::run(async {
+        let pair = Pair::new();
+        let limited = pair.routes().layer(pair.ceiling().http());
+        let app = routes().merge(limited).layer(pair.queue.clone().http());
+        let _busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
+        let unread = send(&app, get("/")).await;
+        let waiter = start(&app, get("/0"));
+        idle().await;
+        assert_eq!(pair.queue.stats().queued, 1);
+        assert_eq!(status(&app, "/").await, 200);
+        assert_eq!(waiter.await.unwrap().0, 503);
+        assert_eq!(text(unread).await, "ok", "its slot was of no use to the waiter");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn closing_the_ceiling_empties_the_queue_above() {
-    let pair = Pair::new();
-    let app = pair.on_axum();
-    let _busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
-    let waiters = [(); 3].map(|()| start(&app, get("/0")));
-    until(|| pair.queue.stats().queued == 3).await;
-    pair.api.close();
-    for waiter in waiters {
-        assert!(waiter.await.unwrap().1.contains("closed"));
-    }
-    assert_eq!((pair.queue.stats().in_flight, pair.queue.stats().queued), (0, 0));
+#[test]
+fn closing_the_ceiling_empties_the_queue_above() {
+    testing::run(async {
+        let pair = Pair::new();
+        let app = pair.on_axum();
+        let _busy = [(); 2].map(|()| pair.api.try_acquire().unwrap());
+        let waiters = [(); 3].map(|()| start(&app, get("/0")));
+        idle().await;
+        assert_eq!(pair.queue.stats().queued, 3);
+        pair.api.close();
+        for waiter in waiters {
+            assert!(waiter.await.unwrap().1.contains("closed"));
+        }
+        assert_eq!((pair.queue.stats().in_flight, pair.queue.stats().queued), (0, 0));
+    });
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -14,7 +14,7 @@ use tonic_prost::ProstCodec;
 use tower::{Service, service_fn};
 use tower_bounded::http::RequestPermit;
 
-use crate::support::{Door, soon};
+use crate::support::{Door, pass, soon};
 
 /// `Say` passes the door and repeats its message. `Chat` repeats each message of a stream.
 #[derive(Clone)]
@@ -30,8 +30,8 @@ impl Echo {
     }
 
     pub(crate) fn open() -> Self {
-        let door = Door::shut();
-        door.open();
+        let door = Door::holding();
+        door.release_all();
         Self::behind(&door)
     }
 
@@ -39,7 +39,7 @@ impl Echo {
         if let Some(permits) = &self.permits {
             permits.unbounded_send(RequestPermit::keep(request.extensions()).unwrap()).unwrap();
         }
-        self.door.pass().await;
+        pass(&self.door).await;
         Ok(Response::new(request.into_inner()))
     }
 }

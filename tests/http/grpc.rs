@@ -26,7 +26,7 @@ async fn the_front_page_line_serves_tonic() {
 
 #[tokio::test]
 async fn connections_share_the_limit_and_the_excess_is_unavailable() {
-    let (api, door) = (Limiter::new("caf\u{e9} 100%", 2, WhenFull::Reject), Door::shut());
+    let (api, door) = (Limiter::new("caf\u{e9} 100%", 2, WhenFull::Reject), Door::holding());
     let mut server = Server::builder().layer(CeilingLayer::new(&api).http());
     let (first, address) = serve_grpc!(server.add_service(Echo::behind(&door)));
     let calls = [first, channel(address).await].map(|channel| tokio::spawn(code(channel)));
@@ -35,7 +35,7 @@ async fn connections_share_the_limit_and_the_excess_is_unavailable() {
     let status = say(channel(address).await, "hello").await.unwrap_err();
     assert_eq!(status.code(), Code::Unavailable);
     assert_eq!(status.message(), api.try_acquire().unwrap_err().to_string());
-    door.open();
+    door.release_all();
     assert!(join_all(calls).await.into_iter().all(|call| call.unwrap() == Code::Ok));
 }
 

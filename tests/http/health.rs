@@ -10,7 +10,7 @@ use tonic_health::{
     server::health_reporter,
 };
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
-use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull, testing};
 
 use crate::{echo::*, support::*};
 
@@ -73,42 +73,49 @@ async fn checks_pass_a_full_queue_over_a_full_ceiling() {
     passes!(api, CeilingLayer::new(&api));
 }
 
-#[tokio::test(start_paused = true)]
-async fn watch_streams_are_bounded_and_a_health_path_without_grpc_counts() {
-    let (api, layer) = one_slot(WhenFull::Reject);
-    let app = Router::new().fallback(any(|| async { "served" })).layer(layer);
-    let _busy = api.try_acquire().unwrap();
-    let call = |method| {
-        let request = Request::post(format!("/grpc.health.v1.Health/{method}"));
-        send(&app, request.header("content-type", "application/grpc").body(Body::empty()).unwrap())
-    };
-    let watches = futures::future::join_all((0..1030).map(|_| call("Watch"))).await;
-    assert_eq!(
-        watches.iter().filter(|watch| watch.headers().contains_key("grpc-status")).count(),
-        6
-    );
-    assert_eq!(text(call("Check").await).await, "served");
-    assert_eq!(text(call("List").await).await, "served");
-    assert_eq!(call("Other").await.headers()["grpc-status"], "14");
-    assert_eq!(status(&app, "/grpc.health.v1.Health/Check").await, 503);
+#[test]
+fn watch_streams_are_bounded_and_a_health_path_without_grpc_counts() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Reject);
+        let app = Router::new().fallback(any(|| async { "served" })).layer(layer);
+        let _busy = api.try_acquire().unwrap();
+        let call = |method| {
+            let request = Request::post(format!("/grpc.health.v1.Health/{method}"));
+            send(
+                &app,
+                request.header("content-type", "application/grpc").body(Body::empty()).unwrap(),
+            )
+        };
+        let watches = futures::future::join_all((0..1030).map(|_| call("Watch"))).await;
+        assert_eq!(
+            watches.iter().filter(|watch| watch.headers().contains_key("grpc-status")).count(),
+            6
+        );
+        assert_eq!(text(call("Check").await).await, "served");
+        assert_eq!(text(call("List").await).await, "served");
+        assert_eq!(call("Other").await.headers()["grpc-status"], "14");
+        assert_eq!(status(&app, "/grpc.health.v1.Health/Check").await, 503);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_allowed_path_has_eight_slots_and_sixty_four_places() {
-    let ((api, layer), door) = (one_slot(WhenFull::Reject), Door::shut());
-    let app = routes().route("/healthz", door.route()).layer(layer.allow("/healthz"));
-    let _busy = api.try_acquire().unwrap();
-    let checks: Vec<_> = (0..72).map(|_| start(&app, get("/healthz?verbose"))).collect();
-    tokio::time::sleep(SECOND).await;
-    let (refused, why) = start(&app, get("/healthz")).await.unwrap();
-    assert_eq!(refused, 503);
-    assert!(why.contains("\"api.health\""), "{why}");
-    door.open();
-    for check in checks {
-        assert_eq!(check.await.unwrap().0, 200);
-    }
-    assert_eq!(door.peak(), 8);
-    assert_eq!(status(&app, "/healthz/").await, 503);
+#[test]
+fn an_allowed_path_has_eight_slots_and_sixty_four_places() {
+    testing::run(async {
+        let ((api, layer), door) = (one_slot(WhenFull::Reject), Door::holding());
+        let app = routes().route("/healthz", through(&door)).layer(layer.allow("/healthz"));
+        let _busy = api.try_acquire().unwrap();
+        let checks: Vec<_> = (0..72).map(|_| start(&app, get("/healthz?verbose"))).collect();
+        tokio::time::sleep(SECOND).await;
+        let (refused, why) = start(&app, get("/healthz")).await.unwrap();
+        assert_eq!(refused, 503);
+        assert!(why.contains("\"api.health\""), "{why}");
+        door.release_all();
+        for check in checks {
+            assert_eq!(check.await.unwrap().0, 200);
+        }
+        assert_eq!(door.peak(), 8);
+        assert_eq!(status(&app, "/healthz/").await, 503);
+    });
 }
 
 #[tokio::test]
@@ -122,14 +129,16 @@ async fn a_path_can_draw_on_a_limiter_of_the_users() {
     assert_eq!((counts(admin.stats()), api.stats().dropped), ((1, 0, 1, 1), 0));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_path_allowed_on_either_layer_passes_a_queue_and_its_ceiling() {
-    for (on_queue, on_ceiling) in [("/", "/other"), ("/other", "/"), ("/", "/")] {
-        let (api, layer) = one_slot(WhenFull::Wait);
-        let queue = QueueLayer::new("front", Queue::fifo(1)).http();
-        let app = routes().layer(layer.allow(on_ceiling)).layer(queue.allow(on_queue));
-        let _busy = api.try_acquire().unwrap();
-        assert_eq!(status(&app, "/").await, 200, "{on_queue} {on_ceiling}");
-        assert_eq!(status(&app, "/echo").await, 503);
-    }
+#[test]
+fn a_path_allowed_on_either_layer_passes_a_queue_and_its_ceiling() {
+    testing::run(async {
+        for (on_queue, on_ceiling) in [("/", "/other"), ("/other", "/"), ("/", "/")] {
+            let (api, layer) = one_slot(WhenFull::Wait);
+            let queue = QueueLayer::new("front", Queue::fifo(1)).http();
+            let app = routes().layer(layer.allow(on_ceiling)).layer(queue.allow(on_queue));
+            let _busy = api.try_acquire().unwrap();
+            assert_eq!(status(&app, "/").await, 200, "{on_queue} {on_ceiling}");
+            assert_eq!(status(&app, "/echo").await, 503);
+        }
+    });
 }

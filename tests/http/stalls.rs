@@ -18,7 +18,10 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+use tower_bounded::{
+    CeilingLayer, Limiter, Queue, QueueLayer, WhenFull,
+    testing::{self, idle},
+};
 
 use crate::{support::*, wire::*};
 
@@ -35,152 +38,176 @@ async fn newcomer(app: &Router) -> (u16, u64) {
     (status(app, "/").await.as_u16(), since.elapsed().as_secs())
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_reader_yields_to_a_waiter_after_five_seconds() {
-    for when_full in [WhenFull::Wait, Queue::fifo(4).into()] {
-        let (api, layer) = one_slot(when_full);
-        let (feed, body) = Feed::new();
-        let app = routes().route("/feed", answering(body)).layer(layer);
-        let mut unread = send(&app, get("/feed")).await.into_body();
+#[test]
+fn a_stalled_reader_yields_to_a_waiter_after_five_seconds() {
+    testing::run(async {
+        for when_full in [WhenFull::Wait, Queue::fifo(4).into()] {
+            let (api, layer) = one_slot(when_full);
+            let (feed, body) = Feed::new();
+            let app = routes().route("/feed", answering(body)).layer(layer);
+            let mut unread = send(&app, get("/feed")).await.into_body();
 
-        assert_eq!(newcomer(&app).await, (200, 5));
-        assert!(feed.is_dropped(), "what the stream holds must go with its slot");
-        assert!(!unread.is_end_stream(), "a cut response must not look complete");
-        assert!(unread.frame().await.unwrap().unwrap_err().to_string().contains("stalled"));
-        assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 2, 0), 1));
-    }
+            assert_eq!(newcomer(&app).await, (200, 5));
+            assert!(feed.is_dropped(), "what the stream holds must go with its slot");
+            assert!(!unread.is_end_stream(), "a cut response must not look complete");
+            assert!(unread.frame().await.unwrap().unwrap_err().to_string().contains("stalled"));
+            assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 2, 0), 1));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn with_no_queue_a_newcomer_takes_a_stalled_slot_at_once() {
-    let (_, layer) = one_slot(WhenFull::Reject);
-    let app = routes().layer(layer.stall_timeout(30 * SECOND));
-    let _unread = send(&app, get("/")).await;
-    sleep(29 * SECOND).await;
-    assert_eq!(newcomer(&app).await, (503, 0));
-    sleep(2 * SECOND).await;
-    assert_eq!(newcomer(&app).await, (200, 0));
+#[test]
+fn with_no_queue_a_newcomer_takes_a_stalled_slot_at_once() {
+    testing::run(async {
+        let (_, layer) = one_slot(WhenFull::Reject);
+        let app = routes().layer(layer.stall_timeout(30 * SECOND));
+        let _unread = send(&app, get("/")).await;
+        sleep(29 * SECOND).await;
+        assert_eq!(newcomer(&app).await, (503, 0));
+        sleep(2 * SECOND).await;
+        assert_eq!(newcomer(&app).await, (200, 0));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_client_keeps_a_slot_that_nobody_needs() {
-    let api = Limiter::new("api", 3, WhenFull::Reject);
-    let app = routes().layer(CeilingLayer::new(&api).http());
-    let (feed, upload) = Feed::new();
-    let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
-    let unread = send(&app, get("/")).await;
-    sleep(3600 * SECOND).await;
-    assert_eq!(newcomer(&app).await, (200, 0));
+#[test]
+fn a_stalled_client_keeps_a_slot_that_nobody_needs() {
+    testing::run(async {
+        let api = Limiter::new("api", 3, WhenFull::Reject);
+        let app = routes().layer(CeilingLayer::new(&api).http());
+        let (feed, upload) = Feed::new();
+        let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
+        let unread = send(&app, get("/")).await;
+        sleep(3600 * SECOND).await;
+        assert_eq!(newcomer(&app).await, (200, 0));
 
-    feed.data("at last");
-    drop(feed);
-    assert_eq!(uploader.await.unwrap().1, "at last");
-    assert_eq!(text(unread).await, "ok");
+        feed.data("at last");
+        drop(feed);
+        assert_eq!(uploader.await.unwrap().1, "at last");
+        assert_eq!(text(unread).await, "ok");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_newcomer_costs_only_the_longest_stalled_client() {
-    let api = Limiter::new("api", 2, Queue::fifo(4));
-    let app = routes().layer(CeilingLayer::new(&api).http());
-    let older = send(&app, get("/")).await;
-    sleep(SECOND).await;
-    let newer = send(&app, get("/")).await;
-    sleep(60 * SECOND).await;
-    assert_eq!(newcomer(&app).await, (200, 0));
-    assert!(older.into_body().collect().await.is_err());
-    assert_eq!(text(newer).await, "ok");
+#[test]
+fn one_newcomer_costs_only_the_longest_stalled_client() {
+    testing::run(async {
+        let api = Limiter::new("api", 2, Queue::fifo(4));
+        let app = routes().layer(CeilingLayer::new(&api).http());
+        let older = send(&app, get("/")).await;
+        sleep(SECOND).await;
+        let newer = send(&app, get("/")).await;
+        sleep(60 * SECOND).await;
+        assert_eq!(newcomer(&app).await, (200, 0));
+        assert!(older.into_body().collect().await.is_err());
+        assert_eq!(text(newer).await, "ok");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_upload_is_answered_with_408() {
-    let (api, layer) = one_slot(Queue::fifo(4));
-    let app = routes().layer(layer);
-    let (feed, upload) = Feed::new();
-    feed.data("a start");
-    let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
-    until(|| api.stats().in_flight == 1).await;
-    sleep(SECOND / 2).await;
-
-    assert_eq!(newcomer(&app).await, (200, 4));
-    assert_eq!(soon(uploader).await.unwrap().0, StatusCode::REQUEST_TIMEOUT);
-    assert!(feed.is_dropped());
-    assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 2, 0), 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_slow_handler_is_not_stalled_whatever_it_does_with_its_upload() {
-    let slow = || sleep(60 * SECOND);
-    let handlers = [
-        any(move |_read: Bytes| slow()),
-        any(move |unread: Body| async move {
-            slow().await;
-            drop(unread);
-        }),
-    ];
-    for handler in handlers {
+#[test]
+fn a_stalled_upload_is_answered_with_408() {
+    testing::run(async {
         let (api, layer) = one_slot(Queue::fifo(4));
-        let app = routes().route("/slow", handler).layer(layer);
-        let slow = start(&app, post("/slow", Version::HTTP_2, "upload"));
-        until(|| api.stats().in_flight == 1).await;
+        let app = routes().layer(layer);
+        let (feed, upload) = Feed::new();
+        feed.data("a start");
+        let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
+        idle().await;
+        assert_eq!(api.stats().in_flight, 1);
+        sleep(SECOND / 2).await;
+
+        assert_eq!(newcomer(&app).await, (200, 4));
+        assert_eq!(uploader.await.unwrap().0, StatusCode::REQUEST_TIMEOUT);
+        assert!(feed.is_dropped());
+        assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 2, 0), 1));
+    });
+}
+
+#[test]
+fn a_slow_handler_is_not_stalled_whatever_it_does_with_its_upload() {
+    testing::run(async {
+        let slow = || sleep(60 * SECOND);
+        let handlers = [
+            any(move |_read: Bytes| slow()),
+            any(move |unread: Body| async move {
+                slow().await;
+                drop(unread);
+            }),
+        ];
+        for handler in handlers {
+            let (api, layer) = one_slot(Queue::fifo(4));
+            let app = routes().route("/slow", handler).layer(layer);
+            let slow = start(&app, post("/slow", Version::HTTP_2, "upload"));
+            idle().await;
+            assert_eq!(api.stats().in_flight, 1);
+            assert_eq!(newcomer(&app).await, (503, 10));
+            assert_eq!(slow.await.unwrap().0, 200);
+        }
+    });
+}
+
+#[test]
+fn a_quiet_stream_is_not_stalled_even_with_its_upload_open() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let app = routes().route("/pipe", any(|upload: Body| async { upload })).layer(layer);
+        let (feed, upload) = Feed::new();
+        let reader = start(&app, post("/pipe", Version::HTTP_2, upload));
+        feed.data("one, ");
+        idle().await;
+        assert_eq!(api.stats().in_flight, 1);
         assert_eq!(newcomer(&app).await, (503, 10));
-        assert_eq!(slow.await.unwrap().0, 200);
-    }
+        feed.data("two");
+        drop(feed);
+        assert_eq!(reader.await.unwrap().1, "one, two");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_quiet_stream_is_not_stalled_even_with_its_upload_open() {
-    let (api, layer) = one_slot(Queue::fifo(4));
-    let app = routes().route("/pipe", any(|upload: Body| async { upload })).layer(layer);
-    let (feed, upload) = Feed::new();
-    let reader = start(&app, post("/pipe", Version::HTTP_2, upload));
-    feed.data("one, ");
-    until(|| api.stats().in_flight == 1).await;
-    assert_eq!(newcomer(&app).await, (503, 10));
-    feed.data("two");
-    drop(feed);
-    assert_eq!(reader.await.unwrap().1, "one, two");
-}
+#[test]
+fn slow_but_steady_clients_are_not_stalled() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let app = routes()
+            .route("/endless", any(|| async { endless() }))
+            .layer(layer.max_wait(100 * SECOND));
+        let (feed, upload) = Feed::new();
+        let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
+        idle().await;
+        assert_eq!(api.stats().in_flight, 1);
+        let trickle = async {
+            for _ in 0..5 {
+                sleep(4 * SECOND).await;
+                feed.data("x");
+            }
+            feed.0.close_channel();
+        };
+        let (response, ()) = tokio::join!(send(&app, get("/endless")), trickle);
+        assert_eq!(uploader.await.unwrap().1, "xxxxx");
 
-#[tokio::test(start_paused = true)]
-async fn slow_but_steady_clients_are_not_stalled() {
-    let (api, layer) = one_slot(Queue::fifo(4));
-    let app =
-        routes().route("/endless", any(|| async { endless() })).layer(layer.max_wait(100 * SECOND));
-    let (feed, upload) = Feed::new();
-    let uploader = start(&app, post("/echo", Version::HTTP_11, upload));
-    until(|| api.stats().in_flight == 1).await;
-    let trickle = async {
+        let waiter = start(&app, get("/"));
+        let mut body = response.into_body();
         for _ in 0..5 {
             sleep(4 * SECOND).await;
-            feed.data("x");
+            next_data(&mut body).await;
         }
-        feed.0.close_channel();
-    };
-    let (response, ()) = tokio::join!(send(&app, get("/endless")), trickle);
-    assert_eq!(uploader.await.unwrap().1, "xxxxx");
-
-    let waiter = start(&app, get("/"));
-    let mut body = response.into_body();
-    for _ in 0..5 {
-        sleep(4 * SECOND).await;
-        next_data(&mut body).await;
-    }
-    drop(body);
-    assert_eq!((waiter.await.unwrap().0.as_u16(), api.stats().aborted), (200, 0));
+        drop(body);
+        assert_eq!((waiter.await.unwrap().0.as_u16(), api.stats().aborted), (200, 0));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_client_yields_to_one_who_waits_in_a_queue_above() {
-    let (api, layer) = one_slot(WhenFull::Wait);
-    let app = routes().layer(layer).layer(QueueLayer::new("front", Queue::fifo(4)).http());
-    let _unread = send(&app, get("/")).await;
-    assert_eq!(newcomer(&app).await, (200, 5));
+#[test]
+fn a_stalled_client_yields_to_one_who_waits_in_a_queue_above() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Wait);
+        let app = routes().layer(layer).layer(QueueLayer::new("front", Queue::fifo(4)).http());
+        let _unread = send(&app, get("/")).await;
+        assert_eq!(newcomer(&app).await, (200, 5));
 
-    let (_feed, upload) = Feed::new();
-    let uploader = start(&app, post("/echo", Version::HTTP_2, upload));
-    until(|| api.stats().in_flight == 1).await;
-    assert_eq!(status(&app, "/").await, 200);
-    assert_eq!(soon(uploader).await.unwrap().0, StatusCode::REQUEST_TIMEOUT);
+        let (_feed, upload) = Feed::new();
+        let uploader = start(&app, post("/echo", Version::HTTP_2, upload));
+        idle().await;
+        assert_eq!(api.stats().in_flight, 1);
+        assert_eq!(status(&app, "/").await, 200);
+        assert_eq!(uploader.await.unwrap().0, StatusCode::REQUEST_TIMEOUT);
+    });
 }
 
 /// A body that has someone ask for a slot at the very moment when it is being looked at.
@@ -203,17 +230,19 @@ impl HttpBody for Contended {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_body_that_is_busy_when_first_seized_still_yields() {
-    let (api, layer) = one_slot(Queue::fifo(4));
-    let service = layer.layer(service_fn(|_: Request| {
-        std::future::ready(Ok::<_, Infallible>(http::Response::new(Contended(api.clone()))))
-    }));
-    let unread = service.oneshot(get("/")).await.unwrap();
-    sleep(6 * SECOND).await;
-    assert!(!unread.body().is_end_stream());
-    let _permit = soon(api.acquire()).await.unwrap();
-    assert_eq!(api.stats().aborted, 1);
+#[test]
+fn a_stalled_body_that_is_busy_when_first_seized_still_yields() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let service = layer.layer(service_fn(|_: Request| {
+            std::future::ready(Ok::<_, Infallible>(http::Response::new(Contended(api.clone()))))
+        }));
+        let unread = service.oneshot(get("/")).await.unwrap();
+        sleep(6 * SECOND).await;
+        assert!(!unread.body().is_end_stream());
+        let _permit = api.acquire().await.unwrap();
+        assert_eq!(api.stats().aborted, 1);
+    });
 }
 
 #[tokio::test]
@@ -243,14 +272,18 @@ async fn a_real_client_that_stops_sending_yields_and_is_told_why() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_queue_takes_back_the_slot_that_a_stalled_upload_holds_in_a_plain_ceiling() {
-    let api = Limiter::new("api", 1, WhenFull::Wait);
-    let queue = QueueLayer::new("front", Queue::fifo(4)).http();
-    let service = queue.layer(CeilingLayer::new(&api).layer(routes()));
-    let (_feed, upload) = Feed::new();
-    let uploader = tokio::spawn(service.clone().oneshot(post("/echo", Version::HTTP_2, upload)));
-    until(|| api.stats().in_flight == 1).await;
-    assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 200);
-    assert_eq!(uploader.await.unwrap().unwrap().status(), StatusCode::REQUEST_TIMEOUT);
+#[test]
+fn a_queue_takes_back_the_slot_that_a_stalled_upload_holds_in_a_plain_ceiling() {
+    testing::run(async {
+        let api = Limiter::new("api", 1, WhenFull::Wait);
+        let queue = QueueLayer::new("front", Queue::fifo(4)).http();
+        let service = queue.layer(CeilingLayer::new(&api).layer(routes()));
+        let (_feed, upload) = Feed::new();
+        let uploader =
+            tokio::spawn(service.clone().oneshot(post("/echo", Version::HTTP_2, upload)));
+        idle().await;
+        assert_eq!(api.stats().in_flight, 1);
+        assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 200);
+        assert_eq!(uploader.await.unwrap().unwrap().status(), StatusCode::REQUEST_TIMEOUT);
+    });
 }

@@ -1,12 +1,6 @@
 //! Requests, bodies and handlers that a test can steer.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -19,9 +13,9 @@ use axum::{
 use futures::channel::mpsc;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::{sync::Semaphore, task::JoinHandle};
-use tower::{BoxError, ServiceExt};
-use tower_bounded::{CeilingLayer, Limiter, WhenFull, http::HttpLayer};
+use tokio::task::JoinHandle;
+use tower::{BoxError, Service, ServiceExt};
+use tower_bounded::{CeilingLayer, Limiter, WhenFull, http::HttpLayer, testing::Probe};
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
@@ -95,46 +89,27 @@ pub(crate) async fn next_data(body: &mut Body) -> Bytes {
     body.frame().await.unwrap().unwrap().into_data().unwrap()
 }
 
-/// Keeps handlers running until it is opened, and counts them.
-#[derive(Clone)]
-pub(crate) struct Door {
-    open: Arc<Semaphore>,
-    inside: Arc<AtomicUsize>,
-    peak: Arc<AtomicUsize>,
+/// Keeps handlers running until they are released, and counts them.
+pub(crate) type Door = Probe<()>;
+
+pub(crate) async fn pass(door: &Door) {
+    let inside = door.clone().ready().await.unwrap().call(());
+    // Handlers still overlap once the door is open.
+    tokio::task::yield_now().await;
+    inside.await.unwrap();
 }
 
-impl Door {
-    pub(crate) fn shut() -> Self {
-        Self { open: Arc::new(Semaphore::new(0)), inside: Arc::default(), peak: Arc::default() }
-    }
-
-    pub(crate) fn open(&self) {
-        self.open.close();
-    }
-
-    pub(crate) async fn pass(&self) {
-        self.peak.fetch_max(self.inside.fetch_add(1, SeqCst) + 1, SeqCst);
-        let _closed = self.open.acquire().await;
-        tokio::task::yield_now().await;
-        self.inside.fetch_sub(1, SeqCst);
-    }
-
-    pub(crate) fn route(&self) -> MethodRouter {
-        let door = self.clone();
-        any(move || async move { door.pass().await })
-    }
-
-    pub(crate) fn peak(&self) -> usize {
-        self.peak.load(SeqCst)
-    }
+pub(crate) fn through(door: &Door) -> MethodRouter {
+    let door = door.clone();
+    any(move || async move { pass(&door).await })
 }
 
-/// Fails a test that would otherwise hang.
+/// Fails a test on real sockets that would otherwise hang.
 pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(20 * SECOND, work).await.expect("it hung")
 }
 
-/// Waits for a state that announces itself in no other way.
+/// Waits, on real sockets, for a state that announces itself in no other way.
 pub(crate) async fn until(is_so: impl Fn() -> bool) {
     soon(async {
         while !is_so() {

@@ -12,7 +12,10 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Limited};
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::sleep};
 use tonic::transport::Server;
-use tower_bounded::{Queue, QueueLayer, Reason, WhenFull};
+use tower_bounded::{
+    Queue, QueueLayer, Reason, WhenFull,
+    testing::{self, idle},
+};
 
 use crate::{echo::*, support::*, wire::*};
 
@@ -78,91 +81,106 @@ async fn thousands_of_tiny_frames_on_a_waiting_request_do_not_close_its_connecti
     assert_eq!(response.headers()["content-length"], "10000");
 }
 
-#[tokio::test(start_paused = true)]
-async fn past_the_budget_an_http2_upload_is_refused_and_its_bytes_are_given_back() {
-    let (api, layer) = one_slot(Queue::fifo(16));
-    let app = routes().layer(layer.upload_budget(1000));
-    let upload = |bytes| start(&app, post("/echo", Version::HTTP_2, "x".repeat(bytes)));
-    for round in 1..=3 {
-        let busy = api.try_acquire().unwrap();
-        let (first, second, leaver) = (upload(600), upload(300), upload(100));
-        until(|| api.stats().queued == 3).await;
-        assert_eq!(upload(1).await.unwrap().0, 503);
-        assert_eq!(api.stats().dropped_for(Reason::UploadBudget), round);
+#[test]
+fn past_the_budget_an_http2_upload_is_refused_and_its_bytes_are_given_back() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(16));
+        let app = routes().layer(layer.upload_budget(1000));
+        let upload = |bytes| start(&app, post("/echo", Version::HTTP_2, "x".repeat(bytes)));
+        for round in 1..=3 {
+            let busy = api.try_acquire().unwrap();
+            let (first, second, leaver) = (upload(600), upload(300), upload(100));
+            idle().await;
+            assert_eq!(api.stats().queued, 3);
+            assert_eq!(upload(1).await.unwrap().0, 503);
+            assert_eq!(api.stats().dropped_for(Reason::UploadBudget), round);
 
-        leaver.abort();
-        let bodiless = upload(0);
-        drop(busy);
-        for (call, bytes) in [(first, 600), (second, 300), (bodiless, 0)] {
-            assert_eq!(call.await.unwrap(), (StatusCode::OK, "x".repeat(bytes)));
+            leaver.abort();
+            let bodiless = upload(0);
+            drop(busy);
+            for (call, bytes) in [(first, 600), (second, 300), (bodiless, 0)] {
+                assert_eq!(call.await.unwrap(), (StatusCode::OK, "x".repeat(bytes)));
+            }
         }
-    }
-    assert_eq!(upload(5000).await.unwrap().0, 200, "the budget is for those who wait");
+        assert_eq!(upload(5000).await.unwrap().0, 200, "the budget is for those who wait");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_default_budget_is_64_mebibytes() {
-    let (api, layer) = one_slot(Queue::fifo(16));
-    let (app, _busy) = (routes().layer(layer), api.try_acquire().unwrap());
-    let (feed, upload) = Feed::new();
-    let call = start(&app, post("/", Version::HTTP_2, upload));
-    feed.data(vec![0; 64 << 20]);
-    sleep(SECOND).await;
-    assert_eq!(api.stats().queued, 1);
-    feed.data("x");
-    assert_eq!(call.await.unwrap().0, 503);
-    assert_eq!(api.stats().dropped_for(Reason::UploadBudget), 1);
+#[test]
+fn the_default_budget_is_64_mebibytes() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(16));
+        let (app, _busy) = (routes().layer(layer), api.try_acquire().unwrap());
+        let (feed, upload) = Feed::new();
+        let call = start(&app, post("/", Version::HTTP_2, upload));
+        feed.data(vec![0; 64 << 20]);
+        sleep(SECOND).await;
+        assert_eq!(api.stats().queued, 1);
+        feed.data("x");
+        assert_eq!(call.await.unwrap().0, 503);
+        assert_eq!(api.stats().dropped_for(Reason::UploadBudget), 1);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_http1_upload_larger_than_the_budget_just_waits() {
-    let (api, layer) = one_slot(Queue::fifo(16));
-    let (app, busy) = (routes().layer(layer.upload_budget(1000)), api.try_acquire().unwrap());
-    let (feed, upload) = Feed::new();
-    (0..50).for_each(|_| feed.data("x".repeat(100)));
-    drop(feed);
-    let large = start(&app, post("/echo", Version::HTTP_11, upload));
-    let small = start(&app, post("/echo", Version::HTTP_2, "y".repeat(500)));
-    until(|| api.stats().queued == 2).await;
-    drop(busy);
-    assert_eq!(large.await.unwrap().1, "x".repeat(5000));
-    assert_eq!(small.await.unwrap().1, "y".repeat(500));
+#[test]
+fn an_http1_upload_larger_than_the_budget_just_waits() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(16));
+        let (app, busy) = (routes().layer(layer.upload_budget(1000)), api.try_acquire().unwrap());
+        let (feed, upload) = Feed::new();
+        (0..50).for_each(|_| feed.data("x".repeat(100)));
+        drop(feed);
+        let large = start(&app, post("/echo", Version::HTTP_11, upload));
+        let small = start(&app, post("/echo", Version::HTTP_2, "y".repeat(500)));
+        idle().await;
+        assert_eq!(api.stats().queued, 2);
+        drop(busy);
+        assert_eq!(large.await.unwrap().1, "x".repeat(5000));
+        assert_eq!(small.await.unwrap().1, "y".repeat(500));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_upload_that_waited_keeps_its_length_and_its_trailers() {
-    let describe = |upload: Body| async {
-        let length = upload.size_hint().exact();
-        let read = upload.collect().await.unwrap();
-        format!("{length:?} {:?} {:?}", read.trailers().cloned(), read.to_bytes())
-    };
-    let (api, layer) = one_slot(Queue::fifo(16));
-    let app = routes().route("/describe", any(describe)).layer(layer);
-    let busy = api.try_acquire().unwrap();
-    let (feed, upload) = Feed::new();
-    feed.data("data");
-    let trailers = HeaderMap::from_iter([("etag".parse().unwrap(), 7.into())]);
-    feed.0.unbounded_send(Ok(Frame::trailers(trailers))).unwrap();
-    let calls = [upload, "sized".into()]
-        .map(|upload| start(&app, post("/describe", Version::HTTP_2, upload)));
-    until(|| api.stats().queued == 2).await;
-    drop(busy);
-    let seen: Vec<_> = join_all(calls).await.into_iter().map(|call| call.unwrap().1).collect();
-    assert_eq!(seen, [r#"None Some({"etag": "7"}) b"data""#, r#"Some(5) None b"sized""#]);
+#[test]
+fn an_upload_that_waited_keeps_its_length_and_its_trailers() {
+    testing::run(async {
+        let describe = |upload: Body| async {
+            let length = upload.size_hint().exact();
+            let read = upload.collect().await.unwrap();
+            format!("{length:?} {:?} {:?}", read.trailers().cloned(), read.to_bytes())
+        };
+        let (api, layer) = one_slot(Queue::fifo(16));
+        let app = routes().route("/describe", any(describe)).layer(layer);
+        let busy = api.try_acquire().unwrap();
+        let (feed, upload) = Feed::new();
+        feed.data("data");
+        let trailers = HeaderMap::from_iter([("etag".parse().unwrap(), 7.into())]);
+        feed.0.unbounded_send(Ok(Frame::trailers(trailers))).unwrap();
+        let calls = [upload, "sized".into()]
+            .map(|upload| start(&app, post("/describe", Version::HTTP_2, upload)));
+        idle().await;
+        assert_eq!(api.stats().queued, 2);
+        drop(busy);
+        let seen: Vec<_> = join_all(calls).await.into_iter().map(|call| call.unwrap().1).collect();
+        assert_eq!(seen, [r#"None Some({"etag": "7"}) b"data""#, r#"Some(5) None b"sized""#]);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_size_limit_above_still_gives_413() {
-    let limit = |request: Request| async { request.map(|body| Body::new(Limited::new(body, 4))) };
-    let (api, layer) = one_slot(Queue::fifo(16));
-    let app = routes().layer(layer).layer(map_request(limit));
-    let upload = || start(&app, post("/echo", Version::HTTP_2, "too long"));
-    assert_eq!(upload().await.unwrap().0, 413);
+#[test]
+fn a_size_limit_above_still_gives_413() {
+    testing::run(async {
+        let limit =
+            |request: Request| async { request.map(|body| Body::new(Limited::new(body, 4))) };
+        let (api, layer) = one_slot(Queue::fifo(16));
+        let app = routes().layer(layer).layer(map_request(limit));
+        let upload = || start(&app, post("/echo", Version::HTTP_2, "too long"));
+        assert_eq!(upload().await.unwrap().0, 413);
 
-    let (busy, waiter) = (api.try_acquire().unwrap(), upload());
-    until(|| api.stats().queued == 1).await;
-    drop(busy);
-    assert_eq!(waiter.await.unwrap().0, 413);
+        let (busy, waiter) = (api.try_acquire().unwrap(), upload());
+        idle().await;
+        assert_eq!(api.stats().queued, 1);
+        drop(busy);
+        assert_eq!(waiter.await.unwrap().0, 413);
+    });
 }
 
 #[tokio::test]

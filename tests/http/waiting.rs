@@ -5,62 +5,72 @@ use std::time::Duration;
 use axum::{extract::Request, http::Version, response::Response};
 use tokio::time::Instant;
 use tower::{Layer, Service, ServiceExt};
-use tower_bounded::{Queue, QueueLayer, Reason, WhenFull};
+use tower_bounded::{
+    Queue, QueueLayer, Reason, WhenFull,
+    testing::{self, idle},
+};
 
 use crate::{support::*, wire::*};
 
-#[tokio::test(start_paused = true)]
-async fn the_longest_wait_is_ten_seconds_unless_configured() {
-    let queue = |seconds| WhenFull::from(Queue::fifo(4).max_wait(seconds * SECOND));
-    for (when_full, on_layer, seconds) in [
-        (WhenFull::Wait, None, 10),
-        (Queue::fifo(4).into(), None, 10),
-        (Queue::lifo(4).into(), None, 10),
-        (queue(2), None, 2),
-        (queue(60), None, 60),
-        (WhenFull::Wait, Some(60 * SECOND), 60),
-        (queue(3), Some(2 * SECOND), 2),
-        (queue(3), Some(Duration::MAX), 3),
-    ] {
-        let (api, layer) = one_slot(when_full);
-        let app =
-            routes().layer(on_layer.into_iter().fold(layer, |layer, wait| layer.max_wait(wait)));
-        let (_busy, since) = (api.try_acquire().unwrap(), Instant::now());
-        assert_eq!(status(&app, "/").await, 503);
-        assert_eq!(since.elapsed().as_secs(), seconds, "{when_full:?} {on_layer:?}");
-        assert_eq!((api.stats().queued, api.stats().dropped_for(Reason::Timeout)), (0, 1));
-    }
+#[test]
+fn the_longest_wait_is_ten_seconds_unless_configured() {
+    testing::run(async {
+        let queue = |seconds| WhenFull::from(Queue::fifo(4).max_wait(seconds * SECOND));
+        for (when_full, on_layer, seconds) in [
+            (WhenFull::Wait, None, 10),
+            (Queue::fifo(4).into(), None, 10),
+            (Queue::lifo(4).into(), None, 10),
+            (queue(2), None, 2),
+            (queue(60), None, 60),
+            (WhenFull::Wait, Some(60 * SECOND), 60),
+            (queue(3), Some(2 * SECOND), 2),
+            (queue(3), Some(Duration::MAX), 3),
+        ] {
+            let (api, layer) = one_slot(when_full);
+            let app = routes()
+                .layer(on_layer.into_iter().fold(layer, |layer, wait| layer.max_wait(wait)));
+            let (_busy, since) = (api.try_acquire().unwrap(), Instant::now());
+            assert_eq!(status(&app, "/").await, 503);
+            assert_eq!(since.elapsed().as_secs(), seconds, "{when_full:?} {on_layer:?}");
+            assert_eq!((api.stats().queued, api.stats().dropped_for(Reason::Timeout)), (0, 1));
+        }
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_service_that_is_never_ready_is_waited_for_no_longer() {
-    let never_ready = || {
-        let (service, mut handle) = tower_test::mock::pair::<Request, Response>();
-        handle.allow(0);
-        (service, handle)
-    };
-    let (api, layer) = one_slot(WhenFull::Wait);
-    let ((first, _first), (second, _second)) = (never_ready(), never_ready());
-    let since = Instant::now();
-    let (ceiling, queue) = tokio::join!(
-        layer.layer(first).oneshot(get("/")),
-        QueueLayer::new("front", Queue::fifo(4)).http().layer(second).oneshot(get("/")),
-    );
-    assert_eq!([ceiling.unwrap().status(), queue.unwrap().status()], [503, 503]);
-    assert_eq!((since.elapsed().as_secs(), api.stats().in_flight), (10, 0));
+#[test]
+fn a_service_that_is_never_ready_is_waited_for_no_longer() {
+    testing::run(async {
+        let never_ready = || {
+            let (service, mut handle) = tower_test::mock::pair::<Request, Response>();
+            handle.allow(0);
+            (service, handle)
+        };
+        let (api, layer) = one_slot(WhenFull::Wait);
+        let ((first, _first), (second, _second)) = (never_ready(), never_ready());
+        let since = Instant::now();
+        let (ceiling, queue) = tokio::join!(
+            layer.layer(first).oneshot(get("/")),
+            QueueLayer::new("front", Queue::fifo(4)).http().layer(second).oneshot(get("/")),
+        );
+        assert_eq!([ceiling.unwrap().status(), queue.unwrap().status()], [503, 503]);
+        assert_eq!((since.elapsed().as_secs(), api.stats().in_flight), (10, 0));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn closing_refuses_those_who_wait_at_once() {
-    let (api, layer) = one_slot(WhenFull::Wait);
-    let (app, _busy) = (routes().layer(layer), api.try_acquire().unwrap());
-    let waiters = [(); 3].map(|()| start(&app, get("/")));
-    until(|| api.stats().queued == 3).await;
-    api.close();
-    for waiter in waiters {
-        assert_eq!(waiter.await.unwrap().0, 503);
-    }
-    assert_eq!(api.stats().dropped_for(Reason::Closed), 3);
+#[test]
+fn closing_refuses_those_who_wait_at_once() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Wait);
+        let (app, _busy) = (routes().layer(layer), api.try_acquire().unwrap());
+        let waiters = [(); 3].map(|()| start(&app, get("/")));
+        idle().await;
+        assert_eq!(api.stats().queued, 3);
+        api.close();
+        for waiter in waiters {
+            assert_eq!(waiter.await.unwrap().0, 503);
+        }
+        assert_eq!(api.stats().dropped_for(Reason::Closed), 3);
+    });
 }
 
 #[tokio::test]

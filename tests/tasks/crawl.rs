@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::sleep;
 use tower::BoxError;
-use tower_bounded::{Group, Reason, task::Spawner};
+use tower_bounded::{Group, Reason, task::Spawner, testing};
 
-use crate::support::{FOR_EVER, Probe, ms};
+use crate::support::{FOR_EVER, Probe, Work, ms, sleeper};
 
 /// Visits node `n` of a binary tree of `size` nodes.
 #[allow(clippy::manual_async_fn, reason = "a recursive future must be declared `Send`")]
@@ -27,7 +27,7 @@ fn visit(
 }
 
 async fn crawl(size: usize, backlog: usize) -> Result<Vec<usize>, BoxError> {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 2));
+    let (probe, mut group) = (sleeper(), Group::new("g", 2));
     let _ = group.spawn(visit(group.spawner(backlog), probe.clone(), 0, size)).await;
     let mut nodes = group.wait().await?;
     assert!(probe.peak() <= 2);
@@ -53,16 +53,19 @@ async fn a_full_backlog_is_a_clear_error() {
     assert!(error.ends_with("every slot is taken and there is no room to wait"), "{error}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_backlog_holds_its_bound_and_is_dropped_by_an_error() {
-    let (probe, group) = (Probe::default(), Group::new("g", 1));
-    let spawner = group.spawner(3);
-    spawner.add(probe.work(10, Err("no"))).unwrap();
-    let added = [(); 4].map(|()| spawner.add(probe.work(FOR_EVER, Ok(()))).map_err(|r| r.reason()));
-    assert_eq!((added, group.stats().queued), ([Ok(()), Ok(()), Ok(()), Err(Reason::Full)], 3));
-    sleep(ms(11)).await;
-    assert_eq!(group.stats().dropped_for(Reason::Cancelled), 3);
-    assert_eq!((group.wait().await, probe.started()), (Err("no"), 1));
+#[test]
+fn the_backlog_holds_its_bound_and_is_dropped_by_an_error() {
+    testing::run(async {
+        let (probe, group) = (sleeper(), Group::new("g", 1));
+        let spawner = group.spawner(3);
+        spawner.add(probe.work(10, Err("no"))).unwrap();
+        let added =
+            [(); 4].map(|()| spawner.add(probe.work(FOR_EVER, Ok(()))).map_err(|r| r.reason()));
+        assert_eq!((added, group.stats().queued), ([Ok(()), Ok(()), Ok(()), Err(Reason::Full)], 3));
+        sleep(ms(11)).await;
+        assert_eq!(group.stats().dropped_for(Reason::Cancelled), 3);
+        assert_eq!((group.wait().await, probe.started().len()), (Err("no"), 1));
+    });
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -78,16 +81,18 @@ async fn an_outsiders_task_is_either_waited_for_or_handed_back() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_result_that_holds_a_spawner_does_not_outlive_a_dropped_group() {
-    struct Knot(#[allow(dead_code, reason = "only held")] (Spawner<Knot, ()>, Arc<()>));
-    let (held, mut group) = (Arc::new(()), Group::new("g", 2).grace(ms(50)));
-    for millis in [0, 20] {
-        let knot = Knot((group.spawner(1), held.clone()));
-        let _ = group.spawn(Probe::default().work(millis, Ok(knot))).await;
-    }
-    sleep(ms(10)).await;
-    drop(group);
-    sleep(ms(20)).await;
-    assert_eq!(Arc::strong_count(&held), 1);
+#[test]
+fn a_result_that_holds_a_spawner_does_not_outlive_a_dropped_group() {
+    testing::run(async {
+        struct Knot(#[allow(dead_code, reason = "only held")] (Spawner<Knot, ()>, Arc<()>));
+        let (held, mut group) = (Arc::new(()), Group::new("g", 2).grace(ms(50)));
+        for millis in [0, 20] {
+            let knot = Knot((group.spawner(1), held.clone()));
+            let _ = group.spawn(sleeper().work(millis, Ok(knot))).await;
+        }
+        sleep(ms(10)).await;
+        drop(group);
+        sleep(ms(20)).await;
+        assert_eq!(Arc::strong_count(&held), 1);
+    });
 }

@@ -4,20 +4,25 @@ use std::sync::mpsc;
 
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
-use tower_bounded::{Group, Reason};
+use tower_bounded::{
+    Group, Reason,
+    testing::{self, idle},
+};
 
-use crate::support::{Probe, alive_tasks, ms};
+use crate::support::{Work, alive_tasks, ms, sleeper};
 
-#[tokio::test(start_paused = true)]
-async fn values_come_in_order_of_submission_and_tasks_stay_at_the_limit() {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 3));
-    for n in 0..20 {
-        assert!(group.spawn(probe.ok(20 - n as u64, n)).await.is_continue());
-        assert!(alive_tasks() <= 3, "{} tasks", alive_tasks());
-    }
-    assert_eq!(group.stats().admitted, 20);
-    assert_eq!(group.wait().await.unwrap(), Vec::from_iter(0..20));
-    assert_eq!((probe.peak(), alive_tasks()), (3, 0));
+#[test]
+fn values_come_in_order_of_submission_and_tasks_stay_at_the_limit() {
+    testing::run(async {
+        let (probe, mut group) = (sleeper(), Group::new("g", 3));
+        for n in 0..20 {
+            assert!(group.spawn(probe.ok(20 - n as u64, n)).await.is_continue());
+            assert!(alive_tasks() <= 3, "{} tasks", alive_tasks());
+        }
+        assert_eq!(group.stats().admitted, 20);
+        assert_eq!(group.wait().await.unwrap(), Vec::from_iter(0..20));
+        assert_eq!((probe.peak(), alive_tasks()), (3, 0));
+    });
 }
 
 #[tokio::test]
@@ -25,93 +30,105 @@ async fn an_empty_group_gives_nothing() {
     assert_eq!(Group::<u8, ()>::new("g", 1).wait().await, Ok(vec![]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_producer_waits_for_a_slot() {
-    let (probe, mut group, start) = (Probe::default(), Group::new("g", 2), Instant::now());
-    let mut returned = Vec::new();
-    for n in 0..5 {
-        let _ = group.spawn(probe.ok(10, n)).await;
-        returned.push(start.elapsed());
-    }
-    assert_eq!(returned, [0, 0, 10, 10, 20].map(ms));
+#[test]
+fn the_producer_waits_for_a_slot() {
+    testing::run(async {
+        let (probe, mut group, start) = (sleeper(), Group::new("g", 2), Instant::now());
+        let mut returned = Vec::new();
+        for n in 0..5 {
+            let _ = group.spawn(probe.ok(10, n)).await;
+            returned.push(start.elapsed());
+        }
+        assert_eq!(returned, [0, 0, 10, 10, 20].map(ms));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn tasks_end_while_the_owner_looks_away() {
-    let (start, mut group) = (Instant::now(), Group::new("g", 3));
-    for _ in 0..3 {
-        let task = async move {
-            sleep(ms(10)).await;
-            Ok::<_, ()>(start.elapsed())
-        };
-        let _ = group.spawn(task).await;
-    }
-    sleep(ms(1000)).await;
-    assert_eq!((group.stats().in_flight, alive_tasks()), (0, 0));
-    assert_eq!(group.wait().await, Ok(vec![ms(10); 3]));
+#[test]
+fn tasks_end_while_the_owner_looks_away() {
+    testing::run(async {
+        let (start, mut group) = (Instant::now(), Group::new("g", 3));
+        for _ in 0..3 {
+            let task = async move {
+                sleep(ms(10)).await;
+                Ok::<_, ()>(start.elapsed())
+            };
+            let _ = group.spawn(task).await;
+        }
+        sleep(ms(1000)).await;
+        assert_eq!((group.stats().in_flight, alive_tasks()), (0, 0));
+        assert_eq!(group.wait().await, Ok(vec![ms(10); 3]));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_full_group_hands_the_task_back_and_goes_on() {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 1));
-    group.try_spawn(probe.ok(10, 0)).unwrap();
-    let refused = group.try_spawn(probe.ok(10, 1)).unwrap_err();
-    assert_eq!((refused.reason(), group.stats().dropped), (Reason::Full, 1));
-    assert!(group.spawn(refused.into_inner()).await.is_continue());
-    assert_eq!(group.wait().await.unwrap(), [0, 1]);
+#[test]
+fn a_full_group_hands_the_task_back_and_goes_on() {
+    testing::run(async {
+        let (probe, mut group) = (sleeper(), Group::new("g", 1));
+        group.try_spawn(probe.ok(10, 0)).unwrap();
+        let refused = group.try_spawn(probe.ok(10, 1)).unwrap_err();
+        assert_eq!((refused.reason(), group.stats().dropped), (Reason::Full, 1));
+        assert!(group.spawn(refused.into_inner()).await.is_continue());
+        assert_eq!(group.wait().await.unwrap(), [0, 1]);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancelled_spawn_adds_nothing_and_loses_no_slot() {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 1));
-    let _ = group.spawn(probe.ok(10, 0)).await;
-    drop(group.spawn(probe.ok(10, 1)));
-    timeout(ms(5), group.spawn(probe.ok(10, 2))).await.unwrap_err();
-    let mut granted = Box::pin(group.spawn(probe.ok(10, 3)));
-    assert!(futures::poll!(&mut granted).is_pending());
-    sleep(ms(20)).await;
-    drop(granted);
-    assert_eq!((group.stats().in_flight, group.stats().queued), (0, 0));
-    let _ = group.spawn(probe.ok(10, 4)).await;
-    assert_eq!(group.wait().await.unwrap(), [0, 4]);
-    assert_eq!(probe.started(), 2);
+#[test]
+fn a_cancelled_spawn_adds_nothing_and_loses_no_slot() {
+    testing::run(async {
+        let (probe, mut group) = (sleeper(), Group::new("g", 1));
+        let _ = group.spawn(probe.ok(10, 0)).await;
+        drop(group.spawn(probe.ok(10, 1)));
+        timeout(ms(5), group.spawn(probe.ok(10, 2))).await.unwrap_err();
+        let mut granted = Box::pin(group.spawn(probe.ok(10, 3)));
+        assert!(futures::poll!(&mut granted).is_pending());
+        sleep(ms(20)).await;
+        drop(granted);
+        assert_eq!((group.stats().in_flight, group.stats().queued), (0, 0));
+        let _ = group.spawn(probe.ok(10, 4)).await;
+        assert_eq!(group.wait().await.unwrap(), [0, 4]);
+        assert_eq!(probe.started().len(), 2);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn collecting_runs_everything_and_lists_each_failure() {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 2).collecting());
-    for n in 0..5 {
-        let result = if n % 2 == 0 { Ok(n) } else { Err(format!("odd {n}")) };
-        assert!(group.spawn(probe.work(50 - 10 * n, result)).await.is_continue());
-    }
-    let all = group.wait().await;
-    assert_eq!(all.values, [(0, 0), (2, 2), (4, 4)]);
-    assert_eq!((&all.aborted, &all.cut_short), (&vec![], &None));
-    let message = all.into_result().unwrap_err().to_string();
-    assert_eq!(message, "2 of the batch failed\n  1: odd 1\n  3: odd 3");
+#[test]
+fn collecting_runs_everything_and_lists_each_failure() {
+    testing::run(async {
+        let (probe, mut group) = (sleeper(), Group::new("g", 2).collecting());
+        for n in 0..5 {
+            let result = if n % 2 == 0 { Ok(n) } else { Err(format!("odd {n}")) };
+            assert!(group.spawn(probe.work(50 - 10 * n, result)).await.is_continue());
+        }
+        let all = group.wait().await;
+        assert_eq!(all.values, [(0, 0), (2, 2), (4, 4)]);
+        assert_eq!((&all.aborted, &all.cut_short), (&vec![], &None));
+        let message = all.into_result().unwrap_err().to_string();
+        assert_eq!(message, "2 of the batch failed\n  1: odd 1\n  3: odd 3");
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_limit_can_change_while_it_runs() {
-    let (probe, mut group) = (Probe::default(), Group::new("g", 1));
-    let spawner = group.spawner(10);
-    (0..4).for_each(|n| spawner.add(probe.ok(10, n)).unwrap());
-    group.set_limit(4).unwrap();
-    sleep(ms(1)).await;
-    assert_eq!(probe.running(), 4);
+#[test]
+fn the_limit_can_change_while_it_runs() {
+    testing::run(async {
+        let (probe, mut group) = (sleeper(), Group::new("g", 1));
+        let spawner = group.spawner(10);
+        (0..4).for_each(|n| spawner.add(probe.ok(10, n)).unwrap());
+        group.set_limit(4).unwrap();
+        idle().await;
+        assert_eq!(probe.running().len(), 4);
 
-    group.set_limit(2).unwrap();
-    assert!(group.set_limit(0).is_err());
-    let later = Probe::default();
-    for n in 4..10 {
-        let _ = group.spawn(later.ok(10, n)).await;
-    }
-    assert_eq!((group.wait().await.unwrap().len(), later.peak()), (10, 2));
+        group.set_limit(2).unwrap();
+        assert!(group.set_limit(0).is_err());
+        let later = sleeper();
+        for n in 4..10 {
+            let _ = group.spawn(later.ok(10, n)).await;
+        }
+        assert_eq!((group.wait().await.unwrap().len(), later.peak()), (10, 2));
+    });
 }
 
 #[tokio::test]
 async fn a_blocking_job_keeps_its_slot_and_holds_up_wait_until_it_ends() {
-    let (probe, mut group) = (Probe::default(), Group::<(), BoxError>::new("g", 2));
+    let (probe, mut group) = (sleeper(), Group::<(), BoxError>::new("g", 2));
     let ((release, released), (begin, began)) = (mpsc::channel(), tokio::sync::oneshot::channel());
     let inside = probe.clone();
     let job = move || {
@@ -129,7 +146,7 @@ async fn a_blocking_job_keeps_its_slot_and_holds_up_wait_until_it_ends() {
     let mut wait = Box::pin(group.wait());
     timeout(ms(20), &mut wait).await.unwrap_err();
     release.send(()).unwrap();
-    assert_eq!((wait.await.unwrap_err().to_string(), probe.running()), ("no".into(), 0));
+    assert_eq!((wait.await.unwrap_err().to_string(), probe.running().len()), ("no".into(), 0));
 }
 
 #[tokio::test]
@@ -147,11 +164,13 @@ fn a_limit_of_zero_is_a_configuration_error() {
     assert_eq!(error, "limiter \"g\": a limit of 0 would never start anything; use 1 or more");
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_largest_settings_work() {
-    let (probe, longest) = (Probe::default(), std::time::Duration::MAX);
-    let mut group = Group::new("g", usize::MAX).deadline(longest).grace(longest);
-    group.spawner(usize::MAX).add(probe.ok(10, 0)).unwrap();
-    let _ = group.spawn(probe.ok(10, 1)).await;
-    assert_eq!(group.wait().await.unwrap(), [0, 1]);
+#[test]
+fn the_largest_settings_work() {
+    testing::run(async {
+        let (probe, longest) = (sleeper(), std::time::Duration::MAX);
+        let mut group = Group::new("g", usize::MAX).deadline(longest).grace(longest);
+        group.spawner(usize::MAX).add(probe.ok(10, 0)).unwrap();
+        let _ = group.spawn(probe.ok(10, 1)).await;
+        assert_eq!(group.wait().await.unwrap(), [0, 1]);
+    });
 }

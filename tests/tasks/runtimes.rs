@@ -9,7 +9,7 @@ use tower_bounded::{Group, Pool, Queue, Reason, task::JobError};
 
 use crate::{
     pool::outcome,
-    support::{FOR_EVER, Probe, ms, reason},
+    support::{FOR_EVER, Work, ms, reason, sleeper},
 };
 
 fn runtimes() -> [Runtime; 2] {
@@ -20,7 +20,7 @@ fn runtimes() -> [Runtime; 2] {
 #[test]
 fn a_group_whose_runtime_shuts_down_is_not_ok() {
     for runtime in runtimes() {
-        let probe = Probe::default();
+        let probe = sleeper();
         let (able, unable) = runtime.block_on(async {
             let mut able = Group::new("able", 1).deadline(ms(FOR_EVER)).grace(ms(FOR_EVER));
             let mut unable = Group::<(), ()>::new("unable", 1);
@@ -30,7 +30,7 @@ fn a_group_whose_runtime_shuts_down_is_not_ok() {
             (able, unable)
         });
         drop(runtime);
-        assert_eq!((reason(block_on(able.wait())), probe.running()), (Reason::Closed, 0));
+        assert_eq!((reason(block_on(able.wait())), probe.running().len()), (Reason::Closed, 0));
         let wait = std::panic::AssertUnwindSafe(|| block_on(unable.wait()));
         let message = std::panic::catch_unwind(wait).unwrap_err().downcast::<String>().unwrap();
         assert!(message.contains("its runtime shut down"), "{message}");

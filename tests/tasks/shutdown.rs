@@ -1,105 +1,118 @@
 //! The ends of a pool.
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tower_bounded::{
     Pool, Queue, Reason, WhenFull,
     task::{JobError, Shutdown},
+    testing::{self, idle},
 };
 
 use crate::{
     pool::outcome,
-    support::{FOR_EVER, Probe, alive_tasks, ms},
+    support::{FOR_EVER, Work, alive_tasks, ms, sleeper},
 };
 
 fn counts(report: Shutdown) -> [usize; 3] {
     [report.finished, report.abandoned, report.running]
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_drain_finishes_the_queue_and_refuses_newcomers_from_the_call_on() {
-    let (probe, pool, start) =
-        (Probe::default(), Pool::new("p", 1, Queue::fifo(8)), Instant::now());
-    let jobs = [0, 1, 2].map(|n| pool.try_submit(probe.work(10, n)).unwrap());
-    let drain = pool.drain(ms(1000));
-    assert_eq!(pool.try_submit(async {}).unwrap_err().reason(), Reason::Closed);
-    assert_eq!((counts(drain.await), start.elapsed(), alive_tasks()), ([3, 0, 0], ms(30), 0));
-    assert_eq!(futures::future::join_all(jobs).await, [Ok(0), Ok(1), Ok(2)]);
-    assert_eq!(counts(pool.drain(ms(1000)).await), [0, 0, 0]);
+#[test]
+fn a_drain_finishes_the_queue_and_refuses_newcomers_from_the_call_on() {
+    testing::run(async {
+        let (probe, pool, start) = (sleeper(), Pool::new("p", 1, Queue::fifo(8)), Instant::now());
+        let jobs = [0, 1, 2].map(|n| pool.try_submit(probe.work(10, n)).unwrap());
+        let drain = pool.drain(ms(1000));
+        assert_eq!(pool.try_submit(async {}).unwrap_err().reason(), Reason::Closed);
+        assert_eq!((counts(drain.await), start.elapsed(), alive_tasks()), ([3, 0, 0], ms(30), 0));
+        assert_eq!(futures::future::join_all(jobs).await, [Ok(0), Ok(1), Ok(2)]);
+        assert_eq!(counts(pool.drain(ms(1000)).await), [0, 0, 0]);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancel_abandons_the_queue_and_answers_both_callers() {
-    let (probe, pool) = (Probe::default(), Pool::new("p", 1, Queue::fifo(8)));
-    let [running, queued] = [0, 1].map(|n| pool.try_submit(probe.work(10, n)).unwrap());
-    assert_eq!(counts(pool.cancel(ms(1000)).await), [1, 1, 0]);
-    assert_eq!((running.await, outcome(queued).await), (Ok(0), Err(Reason::Closed)));
-    assert_eq!(probe.started(), 1);
+#[test]
+fn a_cancel_abandons_the_queue_and_answers_both_callers() {
+    testing::run(async {
+        let (probe, pool) = (sleeper(), Pool::new("p", 1, Queue::fifo(8)));
+        let [running, queued] = [0, 1].map(|n| pool.try_submit(probe.work(10, n)).unwrap());
+        assert_eq!(counts(pool.cancel(ms(1000)).await), [1, 1, 0]);
+        assert_eq!((running.await, outcome(queued).await), (Ok(0), Err(Reason::Closed)));
+        assert_eq!(probe.started().len(), 1);
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancel_tells_running_jobs_through_the_token() {
-    let (pool, start) = (Pool::new("p", 1, WhenFull::Wait), Instant::now());
-    let job = pool.try_submit(pool.token().cancelled_owned()).unwrap();
-    assert!(pool.cancel(ms(1000)).await.is_clean());
-    assert_eq!((job.await, start.elapsed()), (Ok(()), ms(0)));
+#[test]
+fn a_cancel_tells_running_jobs_through_the_token() {
+    testing::run(async {
+        let (pool, start) = (Pool::new("p", 1, WhenFull::Wait), Instant::now());
+        let job = pool.try_submit(pool.token().cancelled_owned()).unwrap();
+        assert!(pool.cancel(ms(1000)).await.is_clean());
+        assert_eq!((job.await, start.elapsed()), (Ok(()), ms(0)));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_endless_job_is_reported_at_the_deadline_and_then_stopped() {
-    let (probe, pool, start) =
-        (Probe::default(), Pool::new("p", 1, Queue::fifo(8)), Instant::now());
-    let [_, endless, queued] =
-        [10, FOR_EVER, 10].map(|millis| pool.try_submit(probe.work(millis, ())).unwrap());
-    let report = pool.drain(ms(1000)).await;
-    assert_eq!(report.to_string(), "1 finished, 1 abandoned, 1 still running");
-    assert_eq!((start.elapsed(), report.is_clean()), (ms(1000), false));
-    assert!(matches!(endless.await, Err(JobError::Aborted(_))));
-    assert_eq!((outcome(queued).await, probe.running()), (Err(Reason::Closed), 0));
-    assert_eq!((pool.stats().aborted, pool.stats().dropped), (1, 1));
+#[test]
+fn an_endless_job_is_reported_at_the_deadline_and_then_stopped() {
+    testing::run(async {
+        let (probe, pool, start) = (sleeper(), Pool::new("p", 1, Queue::fifo(8)), Instant::now());
+        let [_, endless, queued] =
+            [10, FOR_EVER, 10].map(|millis| pool.try_submit(probe.work(millis, ())).unwrap());
+        let report = pool.drain(ms(1000)).await;
+        assert_eq!(report.to_string(), "1 finished, 1 abandoned, 1 still running");
+        assert_eq!((start.elapsed(), report.is_clean()), (ms(1000), false));
+        assert!(matches!(endless.await, Err(JobError::Aborted(_))));
+        assert_eq!((outcome(queued).await, probe.running().len()), (Err(Reason::Closed), 0));
+        assert_eq!((pool.stats().aborted, pool.stats().dropped), (1, 1));
+    });
 }
 
-#[tokio::test(start_paused = true)]
-async fn waiting_submitters_get_their_jobs_back_at_once() {
-    for policy in [Queue::fifo(1).into(), WhenFull::Wait] {
-        let (probe, pool) = (Probe::default(), Pool::new("p", 1, policy));
-        while pool.try_submit(probe.work(FOR_EVER, ())).is_ok() {}
-        let mut waiting = [(); 3].map(|()| Box::pin(pool.submit(async {})));
-        for submit in &mut waiting {
-            assert!(futures::poll!(submit).is_pending());
+#[test]
+fn waiting_submitters_get_their_jobs_back_at_once() {
+    testing::run(async {
+        for policy in [Queue::fifo(1).into(), WhenFull::Wait] {
+            let (probe, pool) = (sleeper(), Pool::new("p", 1, policy));
+            while pool.try_submit(probe.work(FOR_EVER, ())).is_ok() {}
+            let mut waiting = [(); 3].map(|()| Box::pin(pool.submit(async {})));
+            for submit in &mut waiting {
+                assert!(futures::poll!(submit).is_pending());
+            }
+            let _drain = pool.drain(ms(1000));
+            for submit in &mut waiting {
+                let reason = futures::poll!(submit).map(|answer| answer.unwrap_err().reason());
+                assert_eq!(reason, Reason::Closed.into());
+            }
+            assert_eq!(pool.stats().dropped_for(Reason::Closed), 3);
         }
-        let _drain = pool.drain(ms(1000));
-        for submit in &mut waiting {
-            let reason = futures::poll!(submit).map(|answer| answer.unwrap_err().reason());
-            assert_eq!(reason, Reason::Closed.into());
+    });
+}
+
+#[test]
+fn a_place_that_is_used_after_the_shutdown_gets_an_answer() {
+    testing::run(async {
+        let (probe, pool) = (sleeper(), Pool::new("p", 1, Queue::fifo(1)));
+        let (slot, place) = (pool.reserve().await.unwrap(), pool.reserve().await.unwrap());
+        assert!(pool.drain(ms(10)).await.is_clean());
+        assert_eq!(outcome(slot.submit(probe.work(1, ()))).await, Err(Reason::Closed));
+        assert_eq!(outcome(place.submit(probe.work(1, ()))).await, Err(Reason::Closed));
+        assert_eq!((probe.started().len(), pool.stats().in_flight), (0, 0));
+    });
+}
+
+#[test]
+fn dropping_the_last_clone_stops_every_job() {
+    testing::run(async {
+        let (probe, pool) = (sleeper(), Pool::new("p", 1, Queue::fifo(100_000)));
+        let running = pool.try_submit(probe.work(FOR_EVER, ())).unwrap();
+        let queued = Vec::from_iter((0..50_000).map(|_| pool.try_submit(async {}).unwrap()));
+        drop(pool.clone());
+        idle().await;
+        assert_eq!(probe.running().len(), 1);
+        drop(pool);
+        assert!(matches!(running.await, Err(JobError::Aborted(_))));
+        for job in queued {
+            assert_eq!(outcome(job).await, Err(Reason::Closed));
         }
-        assert_eq!(pool.stats().dropped_for(Reason::Closed), 3);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_place_that_is_used_after_the_shutdown_gets_an_answer() {
-    let (probe, pool) = (Probe::default(), Pool::new("p", 1, Queue::fifo(1)));
-    let (slot, place) = (pool.reserve().await.unwrap(), pool.reserve().await.unwrap());
-    assert!(pool.drain(ms(10)).await.is_clean());
-    assert_eq!(outcome(slot.submit(probe.work(1, ()))).await, Err(Reason::Closed));
-    assert_eq!(outcome(place.submit(probe.work(1, ()))).await, Err(Reason::Closed));
-    assert_eq!((probe.started(), pool.stats().in_flight), (0, 0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn dropping_the_last_clone_stops_every_job() {
-    let (probe, pool) = (Probe::default(), Pool::new("p", 1, Queue::fifo(100_000)));
-    let running = pool.try_submit(probe.work(FOR_EVER, ())).unwrap();
-    let queued = Vec::from_iter((0..50_000).map(|_| pool.try_submit(async {}).unwrap()));
-    drop(pool.clone());
-    sleep(ms(1)).await;
-    assert_eq!(probe.running(), 1);
-    drop(pool);
-    assert!(matches!(running.await, Err(JobError::Aborted(_))));
-    for job in queued {
-        assert_eq!(outcome(job).await, Err(Reason::Closed));
-    }
-    assert_eq!((probe.running(), alive_tasks()), (0, 0));
+        assert_eq!((probe.running().len(), alive_tasks()), (0, 0));
+    });
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

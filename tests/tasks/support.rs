@@ -1,16 +1,14 @@
 //! Work that reports on itself.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
-use tokio::{runtime::Handle, time::sleep};
-use tower::BoxError;
-use tower_bounded::{Reason, Rejection};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::runtime::Handle;
+use tower::{BoxError, Service, ServiceExt};
+use tower_bounded::{
+    Reason, Rejection,
+    testing::{self, ProbeFuture},
+};
 
 pub(crate) const FOR_EVER: u64 = 1_000_000_000;
 
@@ -18,60 +16,33 @@ pub(crate) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// Counts work from the inside, so that no test takes the library's word for it.
-#[derive(Clone, Default)]
-pub(crate) struct Probe(Arc<Counts>);
+/// Counts work from the inside. Its requests are how many milliseconds each takes.
+pub(crate) type Probe = testing::Probe<u64>;
 
-#[derive(Default)]
-struct Counts {
-    started: AtomicUsize,
-    running: AtomicUsize,
-    peak: AtomicUsize,
+pub(crate) fn sleeper() -> Probe {
+    Probe::taking(|&millis| ms(millis))
 }
 
-pub(crate) struct Running(Probe);
-
-impl Probe {
-    pub(crate) fn enter(&self) -> Running {
-        self.0.started.fetch_add(1, SeqCst);
-        self.0.peak.fetch_max(self.0.running.fetch_add(1, SeqCst) + 1, SeqCst);
-        Running(self.clone())
-    }
+/// A probe's calls, as jobs.
+pub(crate) trait Work {
+    /// Counts as running until it is dropped.
+    fn enter(&self) -> ProbeFuture<u64>;
 
     /// Gives `output` after `millis`.
-    pub(crate) fn work<T>(&self, millis: u64, output: T) -> impl Future<Output = T> + use<T> {
-        let probe = self.clone();
-        async move {
-            let _running = probe.enter();
-            sleep(ms(millis)).await;
-            output
-        }
-    }
+    fn work<T: Send + 'static>(&self, millis: u64, output: T) -> BoxFuture<'static, T>;
 
-    pub(crate) fn ok(
-        &self,
-        millis: u64,
-        value: usize,
-    ) -> impl Future<Output = Result<usize, BoxError>> + use<> {
+    fn ok(&self, millis: u64, value: usize) -> BoxFuture<'static, Result<usize, BoxError>> {
         self.work(millis, Ok(value))
-    }
-
-    pub(crate) fn started(&self) -> usize {
-        self.0.started.load(SeqCst)
-    }
-
-    pub(crate) fn running(&self) -> usize {
-        self.0.running.load(SeqCst)
-    }
-
-    pub(crate) fn peak(&self) -> usize {
-        self.0.peak.load(SeqCst)
     }
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.0.running.fetch_sub(1, SeqCst);
+impl Work for Probe {
+    fn enter(&self) -> ProbeFuture<u64> {
+        self.clone().ready().now_or_never().unwrap().unwrap().call(FOR_EVER)
+    }
+
+    fn work<T: Send + 'static>(&self, millis: u64, output: T) -> BoxFuture<'static, T> {
+        self.clone().oneshot(millis).map(|_| output).boxed()
     }
 }
 

@@ -3,9 +3,9 @@
 use std::{cell::Cell, io};
 
 use tower::BoxError;
-use tower_bounded::{Group, Pool, Reason, Rejection, WhenFull};
+use tower_bounded::{Group, Pool, Reason, Rejection, WhenFull, testing};
 
-use crate::support::{FOR_EVER, Probe, ms};
+use crate::support::{FOR_EVER, Work, ms, sleeper};
 
 #[derive(Debug, PartialEq)]
 enum Own {
@@ -20,16 +20,18 @@ impl From<Rejection> for Own {
 
 async fn too_late<E: From<Rejection> + Send + 'static>() -> Result<Vec<()>, E> {
     let mut group = Group::new("g", 1).deadline(ms(1));
-    let _ = group.spawn(Probe::default().work(FOR_EVER, Ok(()))).await;
+    let _ = group.spawn(sleeper().work(FOR_EVER, Ok(()))).await;
     group.wait().await
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_deadline_arrives_in_the_tasks_own_error_type() {
-    assert_eq!(too_late().await, Err(Own::Refused(Reason::Deadline)));
-    assert_eq!(too_late::<io::Error>().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
-    assert!(too_late::<anyhow::Error>().await.unwrap_err().is::<Rejection>());
-    assert!(too_late::<BoxError>().await.unwrap_err().is::<Rejection>());
+#[test]
+fn a_deadline_arrives_in_the_tasks_own_error_type() {
+    testing::run(async {
+        assert_eq!(too_late().await, Err(Own::Refused(Reason::Deadline)));
+        assert_eq!(too_late::<io::Error>().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert!(too_late::<anyhow::Error>().await.unwrap_err().is::<Rejection>());
+        assert!(too_late::<BoxError>().await.unwrap_err().is::<Rejection>());
+    });
 }
 
 /// The same lines, in a spawned function that returns `$error`.

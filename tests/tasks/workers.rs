@@ -10,9 +10,9 @@ use tokio::{
     task::{JoinSet, block_in_place},
     time::sleep,
 };
-use tower_bounded::{Group, Pool, Queue};
+use tower_bounded::{Group, Pool, Queue, testing};
 
-use crate::support::{FOR_EVER, Probe, alive_tasks, ms};
+use crate::support::{FOR_EVER, Work, alive_tasks, ms, sleeper};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn jobs_run_in_parallel() {
@@ -63,13 +63,15 @@ async fn task_locals_reach_neither_from_the_owner_nor_from_an_earlier_job() {
     assert_eq!(group.wait().await, Ok(vec![None, Some("job"), None]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_workers_of_a_burst_go_even_while_one_job_stays() {
-    let (probe, pool) = (Probe::default(), Pool::new("p", usize::MAX, Queue::fifo(0)));
-    pool.try_submit(probe.work(FOR_EVER, ())).unwrap();
-    (0..1000).for_each(|n| drop(pool.try_submit(probe.work(1 + n % 3, ())).unwrap()));
-    sleep(ms(10)).await;
-    assert_eq!((probe.peak(), probe.running(), alive_tasks()), (1001, 1, 1));
+#[test]
+fn the_workers_of_a_burst_go_even_while_one_job_stays() {
+    testing::run(async {
+        let (probe, pool) = (sleeper(), Pool::new("p", usize::MAX, Queue::fifo(0)));
+        pool.try_submit(probe.work(FOR_EVER, ())).unwrap();
+        (0..1000).for_each(|n| drop(pool.try_submit(probe.work(1 + n % 3, ())).unwrap()));
+        sleep(ms(10)).await;
+        assert_eq!((probe.peak(), probe.running().len(), alive_tasks()), (1001, 1, 1));
+    });
 }
 
 #[test]
