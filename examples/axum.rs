@@ -1,4 +1,5 @@
-//! An axum server behind a ceiling, to overload by hand. Its argument is the port.
+//! An axum server behind a ceiling, to overload by hand. Its arguments are its port, and the
+//! port of its debug routes.
 //!
 //! ```sh
 //! cargo run --example axum
@@ -7,6 +8,9 @@
 //! curl -i http://127.0.0.1:3000/healthz    # 200
 //! curl http://127.0.0.1:3000/metrics
 //! h2load -n 32 -c 1 -m 32 -d FILE http://127.0.0.1:3000/upload    # a FILE of up to 2 MB
+//! curl -X PUT http://127.0.0.1:3001/tracking/true
+//! curl http://127.0.0.1:3001/dump          # who holds and who waits; also /dump.json
+//! curl http://127.0.0.1:3001/growth        # what grows in the next 10 s
 //! ```
 
 mod support;
@@ -14,21 +18,22 @@ mod support;
 use std::time::Duration;
 
 use axum::{
-    Router,
+    Json, Router,
     body::Bytes,
     extract::{Path, State},
-    routing::{get, post},
+    routing::{get, post, put},
 };
 use support::{
     database::{Database, WORKERS},
     net, prometheus,
 };
 use tower::BoxError;
-use tower_bounded::{CeilingLayer, Limiter, Queue};
+use tower_bounded::{CeilingLayer, Dump, Limiter, Monitor, Queue};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let metrics = prometheus::install()?;
+    let _monitor = Monitor::start("main");
     let api = Limiter::new("api", WORKERS, Queue::fifo(32).max_wait(Duration::from_millis(500)));
 
     let app = Router::new()
@@ -43,7 +48,25 @@ async fn main() -> Result<(), BoxError> {
 
     let listener = net::listen_as_told(1, 3000).await?;
     println!("http://{} serves /rows/1, /upload, /healthz and /metrics", listener.local_addr()?);
-    Ok(net::serve(listener, app).await?)
+    // A dump names source files, so this listener stays on loopback wherever the other goes.
+    let private = net::listen_as_told(2, 3001).await?;
+    println!("http://{} serves /dump, /dump.json, /growth and /tracking", private.local_addr()?);
+    tokio::try_join!(net::serve(listener, app), net::serve(private, debug_routes()))?;
+    Ok(())
+}
+
+fn debug_routes() -> Router {
+    Router::new()
+        .route("/dump", get(async || Dump::take().to_string()))
+        .route("/dump.json", get(async || Json(Dump::take())))
+        .route("/growth", get(growth))
+        .route("/tracking/{on}", put(async |Path(on)| Dump::track_holders(on)))
+}
+
+async fn growth() -> String {
+    let before = Dump::take();
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    Dump::take().since(&before).to_string()
 }
 
 async fn row(State(database): State<Database>, Path(id): Path<u64>) -> String {

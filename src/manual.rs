@@ -16,6 +16,8 @@ pages! {
     from_tower: "../docs/from-tower.md",
     overload: "../docs/overload.md",
     metrics: "../docs/metrics.md",
+    leaks: "../docs/leaks.md",
+    testing: "../docs/testing.md",
     claims: "../docs/claims.md",
     stacking: "../docs/stacking.md",
     http: "../docs/http.md",

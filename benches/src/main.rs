@@ -14,6 +14,7 @@ mod fleet;
 mod harness;
 mod server;
 mod tasks;
+mod tracking;
 mod work;
 
 fn main() {
@@ -25,6 +26,7 @@ fn main() {
     channel::without_a_recorder(&mut table);
     claims::without_a_recorder(&mut table);
     tasks::without_a_recorder(&mut table);
+    tracking::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);
     adaptive::with_a_recorder(&mut table);

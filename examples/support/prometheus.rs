@@ -7,9 +7,9 @@ use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder};
 
 /// Installs the global recorder, and returns a router that serves it at `/metrics`.
 pub(crate) fn install() -> Result<Router, BuildError> {
-    let wait = Matcher::Full("bounded_queue_wait_seconds".into());
+    let ours = Matcher::Prefix("bounded_".into());
     let handle = PrometheusBuilder::new()
-        .set_buckets_for_metric(wait, &[0.005, 0.025, 0.1, 0.5])?
+        .set_buckets_for_metric(ours, &[0.001, 0.005, 0.025, 0.1, 0.5, 2.5])?
         .install_recorder()?;
 
     // The exporter keeps every sample of a histogram until it is scraped or tidied.

@@ -89,7 +89,8 @@ fn watch(name: &Arc<str>, runtime: &Handle, dropped: &Receiver<Infallible>) {
         };
         let mut vitals = Vitals {
             tasks: metrics.num_alive_tasks().saturating_sub(scouts_out),
-            queued: metrics.global_queue_depth().saturating_sub(scouts_out),
+            // A scout that is out may be here, or may have been moved to a worker's own queue.
+            queued: metrics.global_queue_depth(),
             workers: workers.len(),
             busy_millis: 0,
             latency: Some(waited),

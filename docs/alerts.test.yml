@@ -1,0 +1,202 @@
+# A firing and a quiet case for each alert: promtool test rules docs/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a tenth is refused
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+900x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="full"}'
+        values: 0+100x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: critical}
+            exp_annotations:
+              summary: api drops 10% of its work
+              next: >-
+                Split the drops by reason. If arrivals rose, add instances or cut the source.
+                If admissions fell, look at what it calls, and do not raise the limit.
+
+  - name: half is spilled, and a thousandth is lost
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+499x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="spilled"}'
+        values: 0+500x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="spill_failed"}'
+        values: 0+1x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts: []
+
+  - name: the queue never empties
+    interval: 1m
+    input_series:
+      - series: 'bounded_queue_depth{job="shop", name="api"}'
+        values: 0 30+0x15
+    alert_rule_test:
+      - alertname: BoundedStandingQueue
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: warning}
+            exp_annotations:
+              summary: The queue of api has not been shorter than 30 for 5 minutes
+              next: >-
+                Work arrives faster than it ends, and a longer queue only adds delay.
+                Add capacity, or shed sooner with max_wait or Queue::adaptive.
+
+  - name: the queue empties between bursts
+    interval: 1m
+    input_series:
+      - series: 'bounded_queue_depth{job="shop", name="api"}'
+        values: 90 90 90 0 90 90 90 0 90 90 90 0 90 90 90 0
+    alert_rule_test:
+      - alertname: BoundedStandingQueue
+        eval_time: 14m
+        exp_alerts: []
+
+  - name: nearly every slot is held
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", name="api"}'
+        values: 19+0x15
+      - series: 'bounded_limit{job="shop", name="api"}'
+        values: 20+0x15
+    alert_rule_test:
+      - alertname: BoundedSaturated
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: warning}
+            exp_annotations:
+              summary: api uses 95% of its slots
+              next: >-
+                If what it calls has room, raise the limit; if not, add capacity there.
+                If traffic has not grown, compare two dumps for a leak.
+
+  - name: half the slots are held, and a queue layer has no limit
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", name="api"}'
+        values: 10+0x15
+      - series: 'bounded_limit{job="shop", name="api"}'
+        values: 20+0x15
+      - series: 'bounded_in_flight{job="shop", name="front"}'
+        values: 10+0x15
+      - series: 'bounded_limit{job="shop", name="front"}'
+        values: 0+0x15
+    alert_rule_test:
+      - alertname: BoundedSaturated
+        eval_time: 12m
+        exp_alerts: []
+
+  - name: slots are held and nothing is admitted
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", name="api"}'
+        values: 8+0x25
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0 50 100+0x23
+    alert_rule_test:
+      - alertname: BoundedNoProgress
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: critical}
+            exp_annotations:
+              summary: api holds 8 slots, and nothing has started or ended for 10 minutes
+              next: >-
+                Take a dump before restarting. Its oldest holders, and any that are not polled or
+                whose body is unread, name the line. Give that work a timeout.
+
+  - name: one is full and moving, one idle, one draining, and one a health watch
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", name="api"}'
+        values: 8+0x25
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+50x25
+      - series: 'bounded_in_flight{job="shop", name="idle"}'
+        values: 0+0x25
+      - series: 'bounded_admitted_total{job="shop", name="idle"}'
+        values: 40+0x25
+      - series: 'bounded_in_flight{job="shop", name="draining"}'
+        values: 40-1x25
+      - series: 'bounded_admitted_total{job="shop", name="draining"}'
+        values: 40+0x25
+      - series: 'bounded_in_flight{job="shop", name="api.watch"}'
+        values: 3+0x25
+      - series: 'bounded_admitted_total{job="shop", name="api.watch"}'
+        values: 40+0x25
+    alert_rule_test:
+      - alertname: BoundedNoProgress
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: twenty tasks leak each minute
+    interval: 1m
+    input_series:
+      - series: 'bounded_runtime_tasks{job="shop", name="main"}'
+        values: 100+20x89 1880+0x30
+    alert_rule_test:
+      - alertname: BoundedTasksRising
+        eval_time: 119m
+        exp_alerts:
+          - exp_labels: {job: shop, name: main, severity: warning}
+            exp_annotations:
+              summary: Runtime main keeps gaining tasks, and now has at least 1880
+              next: >-
+                Unless connections have grown as much, compare two dumps. If no line grows,
+                the tasks come from a plain tokio::spawn, so give them a Group or a Pool.
+
+  - name: load steps up once
+    interval: 1m
+    input_series:
+      - series: 'bounded_runtime_tasks{job="shop", name="main"}'
+        values: 100+0x59 5000+0x60
+    alert_rule_test:
+      - alertname: BoundedTasksRising
+        eval_time: 119m
+        exp_alerts: []
+
+  - name: one look in ten is slow
+    interval: 1m
+    input_series:
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.025"}'
+        values: 0+540x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.1"}'
+        values: 0+540x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.5"}'
+        values: 0+600x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="+Inf"}'
+        values: 0+600x15
+    alert_rule_test:
+      - alertname: BoundedSchedulerSlow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: main, severity: warning}
+            exp_annotations:
+              summary: Tasks of runtime main wait over 100 ms to run
+              next: >-
+                If every worker is busy, add CPU or lower the limits. If only some are, a task blocks,
+                so move that code to spawn_blocking. If none is, check for CPU throttling.
+
+  - name: one look in six hundred is slow
+    interval: 1m
+    input_series:
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.025"}'
+        values: 0+599x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.1"}'
+        values: 0+599x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="0.5"}'
+        values: 0+600x15
+      - series: 'bounded_runtime_scheduler_latency_seconds_bucket{job="shop", name="main", le="+Inf"}'
+        values: 0+600x15
+    alert_rule_test:
+      - alertname: BoundedSchedulerSlow
+        eval_time: 12m
+        exp_alerts: []

@@ -1,0 +1,85 @@
+# Prometheus alerting rules for the series of tower-bounded. alerts.md explains the thresholds.
+groups:
+  - name: tower-bounded
+    rules:
+      # A spilled value was stored, so it is an arrival and no loss.
+      - alert: BoundedDropping
+        expr: |
+          sum by (job, name) (rate(bounded_dropped_total{reason!="spilled"}[5m]))
+            / (sum by (job, name) (rate(bounded_dropped_total[5m]))
+              + sum by (job, name) (rate(bounded_admitted_total[5m])))
+            > 0.01
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.name }} drops {{ $value | humanizePercentage }} of its work'
+          next: >-
+            Split the drops by reason. If arrivals rose, add instances or cut the source.
+            If admissions fell, look at what it calls, and do not raise the limit.
+
+      - alert: BoundedStandingQueue
+        expr: min_over_time(bounded_queue_depth[5m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The queue of {{ $labels.name }} has not been shorter than {{ $value }} for 5 minutes'
+          next: >-
+            Work arrives faster than it ends, and a longer queue only adds delay.
+            Add capacity, or shed sooner with max_wait or Queue::adaptive.
+
+      # A limit of 0 stands for none.
+      - alert: BoundedSaturated
+        expr: avg_over_time(bounded_in_flight[5m]) / (avg_over_time(bounded_limit[5m]) > 0) > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.name }} uses {{ $value | humanizePercentage }} of its slots'
+          next: >-
+            If what it calls has room, raise the limit; if not, add capacity there.
+            If traffic has not grown, compare two dumps for a leak.
+
+      # Health watches are streams that are meant to stay open.
+      - alert: BoundedNoProgress
+        expr: |
+          min_over_time(bounded_in_flight{name!~".*\\.watch"}[10m]) > 0
+            and changes(bounded_in_flight[10m]) == 0
+            and increase(bounded_admitted_total[10m]) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.name }} holds {{ $value }} slots, and nothing has started or ended for 10 minutes'
+          next: >-
+            Take a dump before restarting. Its oldest holders, and any that are not polled or
+            whose body is unread, name the line. Give that work a timeout.
+
+      # The floor must rise twice running, which a burst or one step in load does not do.
+      - alert: BoundedTasksRising
+        expr: |
+          min_over_time(bounded_runtime_tasks[30m])
+              > 1.1 * min_over_time(bounded_runtime_tasks[30m] offset 30m) + 100
+            and min_over_time(bounded_runtime_tasks[30m] offset 30m)
+              > 1.1 * min_over_time(bounded_runtime_tasks[30m] offset 1h) + 100
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Runtime {{ $labels.name }} keeps gaining tasks, and now has at least {{ $value }}'
+          next: >-
+            Unless connections have grown as much, compare two dumps. If no line grows,
+            the tasks come from a plain tokio::spawn, so give them a Group or a Pool.
+
+      - alert: BoundedSchedulerSlow
+        expr: |
+          histogram_quantile(0.99, rate(bounded_runtime_scheduler_latency_seconds_bucket[5m])) > 0.1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Tasks of runtime {{ $labels.name }} wait over 100 ms to run'
+          next: >-
+            If every worker is busy, add CPU or lower the limits. If only some are, a task blocks,
+            so move that code to spawn_blocking. If none is, check for CPU throttling.
