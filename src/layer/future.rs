@@ -38,7 +38,8 @@ impl<S, Req> ResponseFuture<S, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError>>,
 {
-    #[inline]
+    // Out of line, the future would be built in memory and copied, at half the cost of a call.
+    #[inline(always)]
     pub(super) fn new(started: Started<S, Req, Option<Permit>>) -> Self {
         let state = match started {
             Started::Running(future, permit) => State::running(future, permit),
@@ -52,7 +53,7 @@ where
 }
 
 impl<S, Req, F> State<S, Req, F> {
-    #[inline]
+    #[inline(always)]
     fn running(future: F, permit: Option<Permit>) -> Self {
         Self::Running { future, permit: permit.map(|permit| permit.timed(Ending::Cancelled)) }
     }
