@@ -27,6 +27,7 @@
 //! | Stream of values | wait, drop or spill | [`channel()`] | buffered channel |
 //! | Between services | slow down | [`RateLimitLayer`] | `rate.Limiter` |
 //! | Between services | stop calling | [`BreakerLayer`] | circuit breaker |
+//! | Between services | one ceiling for many processes | `fleet::Fleet` | semaphore in Redis |
 //!
 //! # Features
 //!
@@ -37,6 +38,7 @@
 //! | `task` | yes | [`Group`], [`Pool`] and [`channel()`] |
 //! | `rate`, `breaker` | yes | [`RateLimitLayer`] and [`BreakerLayer`] |
 //! | `metrics` | yes | the `bounded_*` series, on both `metrics-024` and `metrics-025`, and a [`Monitor`] for the runtime |
+//! | `redis` | no | `fleet`: a ceiling that processes share through Redis |
 //! | `tracing` | no | events when dropping starts or stops and when a limit moves; spans follow jobs |
 //! | `serde` | no | `Serialize` for [`Dump`] and [`Stats`] |
 //! | `testing` | no | `testing`: a leak check, a stuck-test check and a probe service, for your tests |

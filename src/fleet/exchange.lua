@@ -173,7 +173,8 @@ if need > 0 and needed > slots then
     end
   else
     share = 0
-    pause = max(brisk, floor((rank - fleet.turns) / max(1, fleet.turns)) * turn / 2)
+    -- It comes back halfway to its turn.
+    pause = max(brisk, (rank - fleet.turns) / max(1, fleet.turns) * turn / 2)
   end
 end
 

@@ -14,7 +14,7 @@ use super::Load;
 /// How long work that the queue has no place for may wait for slots that this process is owed, and
 /// how long a slot that came too late for refused work is kept for its next try.
 const PATIENCE: Duration = Duration::from_millis(250);
-/// Demand is the highest seen over at least this long, or brief work would seem to be none.
+/// Peaks of demand are kept for at least this long, or brief work would seem to be none.
 const WINDOW: Duration = Duration::from_millis(8);
 /// How long past demand is a reason to keep spare slots.
 const MEMORY: Duration = Duration::from_secs(1);
@@ -194,12 +194,14 @@ impl Lease {
 
     pub(super) fn ask(&mut self, now: Instant, load: Load, is_open: bool) -> Ask {
         self.note(load.demand);
-        let need = self.need(now, self.peak.0);
+        // Holding slots for the peak idles them, and for this instant alone makes every rise wait.
+        let (peak, dip) = (self.peak.0.min(self.limit), (self.peak.0 - load.demand) / 2);
+        let need = self.need(now, self.peak.0 - dip);
         if now >= self.peak.1 + WINDOW {
             self.peak = (load.demand, now);
         }
-        if need >= self.recent.0 || now >= self.recent.1 + MEMORY {
-            self.recent = (need, now);
+        if peak >= self.recent.0 || now >= self.recent.1 + MEMORY {
+            self.recent = (peak, now);
         }
         let block = self.recent.0 + self.recent.0 / 4 + 1;
         let missed_cost = self.recent_miss(now).map_or(1, |miss| miss.cost);
