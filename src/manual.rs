@@ -22,3 +22,8 @@ pages! {
     stacking: "../docs/stacking.md",
     http: "../docs/http.md",
 }
+
+#[cfg(feature = "redis")]
+pages! {
+    fleet: "../docs/fleet.md",
+}
