@@ -4,8 +4,10 @@
 //! They need no Tower, run on either of tokio's runtimes, and report the same
 //! [`Rejection`](crate::Rejection), [`Stats`](crate::Stats) and metrics as the layers.
 
+mod burst;
 pub mod channel;
 mod crew;
+mod echo;
 mod group;
 #[cfg(not(test))]
 mod lock;

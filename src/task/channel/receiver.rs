@@ -15,6 +15,7 @@ use crate::{
     Stats,
     limiter::list::Id,
     observe::{Report, census::Site},
+    task::echo,
 };
 
 /// The receiving end of a [`channel`](super::channel), and a [`Stream`] of its values.
@@ -63,6 +64,7 @@ impl<T> Receiver<T> {
 
     /// As [`Sender::close`](super::Sender::close): for every sender and every receiver.
     pub fn close(&self) {
+        echo::hang_up();
         self.shared.close();
     }
 
@@ -97,6 +99,7 @@ impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         self.shared.stop_waiting(&mut self.place);
         if self.shared.receivers.fetch_sub(1, AcqRel) == 1 {
+            echo::hang_up();
             self.shared.abandon();
         }
     }

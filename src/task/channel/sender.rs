@@ -14,7 +14,7 @@ use super::{
     overflow::Storing,
     shared::{Shared, Step},
 };
-use crate::{Reason, Stats, limiter::list::Id, observe::Report};
+use crate::{Reason, Stats, limiter::list::Id, observe::Report, task::echo};
 
 type Outcome<T> = Result<Sent<T>, SendError<T>>;
 
@@ -116,6 +116,7 @@ impl<T> Shared<T> {
         let has_room = step.state.has_room(place);
         step.to_discard = step.state.senders.leave(&mut place);
         let reason = if step.state.is_closed {
+            echo::refused();
             Reason::Closed
         } else if has_room {
             step.to_wake = step.state.push(value);

@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, task::Waker};
 
 use super::line::Line;
-use crate::{Reason, Stats, limiter::list::Id};
+use crate::{Reason, Stats, limiter::list::Id, task::burst};
 
 /// A buffer this small is kept for the next burst.
 const KEPT_BYTES: usize = 32 * 1024;
@@ -65,12 +65,8 @@ impl<T> State<T> {
 
     #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
-        let value = self.values.pop_front()?;
+        let value = burst::pop_front(&mut self.values, KEPT_BYTES)?;
         self.received += 1;
-        let allocated = self.values.capacity();
-        if allocated * size_of::<T>() > KEPT_BYTES && self.values.len() <= allocated / 4 {
-            self.values.shrink_to(allocated / 2);
-        }
         Some(value)
     }
 

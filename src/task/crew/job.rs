@@ -11,7 +11,7 @@ use std::{
 use pin_project_lite::pin_project;
 
 use super::Crew;
-use crate::{Permit, Rejection};
+use crate::{Permit, Rejection, task::echo::Trace};
 
 pub(in crate::task) type Payload = Box<dyn Any + Send>;
 
@@ -45,6 +45,20 @@ pub(in crate::task) fn contain(code: impl FnOnce()) {
     }
 }
 
+/// What a job inherits from whoever submits it. Finding that runs the user's subscriber, which must
+/// not be done under the crew's lock.
+pub(in crate::task) struct Origin(#[cfg(feature = "tracing")] tracing::Span);
+
+impl Origin {
+    #[inline]
+    pub(in crate::task) fn current() -> Self {
+        Self(
+            #[cfg(feature = "tracing")]
+            tracing::Span::current(),
+        )
+    }
+}
+
 pub(in crate::task) struct Job<C> {
     work: Pin<Box<dyn Work<C>>>,
     pub(super) stub: Stub,
@@ -52,19 +66,20 @@ pub(in crate::task) struct Job<C> {
 
 impl<C> Job<C> {
     #[inline]
-    pub(in crate::task) fn new<F, R>(future: F, reply: R) -> Self
+    pub(in crate::task) fn new<F, R>(future: F, reply: R, _origin: Origin) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
         R: Reply<C, F::Output>,
     {
         #[cfg(feature = "tracing")]
-        let future = tracing::Instrument::in_current_span(future);
+        let future = tracing::Instrument::instrument(future, _origin.0);
         let work = Box::pin(Typed { future: Some(future), result: None, reply: Some(reply) });
         Self { work, stub: Stub { index: 0, permit: None } }
     }
 
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        Trace::begin();
         self.work.as_mut().poll(cx)
     }
 

@@ -6,16 +6,13 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Crew, Fault, Front, Job, State};
+use super::{Crew, Fault, Front, Job, KEPT_BYTES, Origin, State};
 use crate::{
     Claim, Reason,
     limiter::{Annex, Annexed},
     observe::census::Census,
-    task::{Refused, lock::MutexGuard},
+    task::{Refused, burst, lock::MutexGuard},
 };
-
-/// A burst's memory is given back above this many places.
-const KEPT_PLACES: usize = 1024;
 
 impl<C: Front> Crew<C> {
     /// Whether anyone is in line, whom a newcomer must not pass.
@@ -30,13 +27,13 @@ impl<C: Front> Crew<C> {
         self: &Arc<Self>,
         claim: &Claim,
         work: F,
-        make: impl FnOnce(F) -> Job<C>,
+        make: impl FnOnce(F, Origin) -> Job<C>,
     ) -> Result<(), Refused<F>> {
-        let since = self.engine.annex_clock();
+        let (since, origin) = (self.engine.annex_clock(), Origin::current());
         let mut state = self.lock();
         match state.accept() {
             Ok(index) => {
-                let mut job = make(work);
+                let mut job = make(work, origin);
                 job.stub.index = index;
                 state.line.push_back((job, self.engine.join_annex(claim, since)));
                 self.has_line.store(true, Relaxed);
@@ -68,12 +65,11 @@ impl<C: Front> Crew<C> {
         while !state.is_stopped()
             && let Some(permit) =
                 state.line.front().and_then(|(_, at)| self.engine.admit_annexed(at))
-            && let Some((mut job, annexed)) = state.line.pop_front()
+            && let Some((mut job, annexed)) = burst::pop_front(&mut state.line, KEPT_BYTES)
         {
             let is_last = state.line.is_empty();
             if is_last {
                 self.has_line.store(false, Relaxed);
-                state.line.shrink_to(KEPT_PLACES);
             }
             job.stub.permit = Some(permit);
             self.assign(state, job);

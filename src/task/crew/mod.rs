@@ -29,7 +29,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::job::{Fault, Job, Payload, Reply, Stub, contain};
+pub(super) use self::job::{Fault, Job, Origin, Payload, Reply, Stub, contain};
 use self::roster::{Call, Roster};
 use super::{
     Refused,
@@ -39,6 +39,9 @@ use crate::{
     Reason, Rejection,
     limiter::{Arrival, Ending, Engine},
 };
+
+/// A queue of jobs that is this small is kept for the next burst.
+const KEPT_BYTES: usize = 96 * 1024;
 
 /// What a group or a pool keeps in its crew.
 pub(super) trait Front: Send + Sync + Sized + 'static {
@@ -221,18 +224,20 @@ impl<C: Front> Crew<C> {
         self: &Arc<Self>,
         arrival: Arrival,
         work: F,
-        make: impl FnOnce(F) -> Job<C>,
+        make: impl FnOnce(F, Origin) -> Job<C>,
     ) -> Result<(), Refused<F>> {
         let permit = match arrival {
             Arrival::Admitted(permit) => permit,
             Arrival::Waiting(waiter) => return self.enqueue(waiter, work, make),
             Arrival::Refused(rejection) => return Err(Refused::new(rejection, work)),
         };
+        // Before locking: timing can move an adaptive limit, whose wake-ups take the lock.
+        let (permit, origin) = (permit.timed(Ending::Success), Origin::current());
         let mut state = self.lock();
         match state.accept() {
             Ok(index) => {
-                let mut job = make(work);
-                job.stub = Stub { index, permit: Some(permit.timed(Ending::Success)) };
+                let mut job = make(work, origin);
+                job.stub = Stub { index, permit: Some(permit) };
                 self.assign(state, job);
                 Ok(())
             }
@@ -264,10 +269,13 @@ impl<C: Front> Crew<C> {
 
     #[inline]
     fn make(self: &Arc<Self>, call: Option<Call>) {
+        let Some(call) = call else { return };
+        if self.runtime().is_parallel {
+            worker::HAS_CALLED.set(true);
+        }
         match call {
-            None => {}
-            Some(Call::Wake(waker)) => waker.wake(),
-            Some(Call::Hire(seat)) => {
+            Call::Wake(waker) => waker.wake(),
+            Call::Hire(seat) => {
                 self.runtime().handle.spawn(worker::Worker::new(Post(self.clone()), seat));
             }
         }

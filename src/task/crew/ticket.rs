@@ -5,17 +5,24 @@ use std::{
     task::{Context, Poll, Wake, Waker},
 };
 
-use super::{Crew, Fault, Front, Job};
+use super::{Crew, Fault, Front, Job, Origin};
 use crate::{
     Permit, Rejection,
     limiter::{Ending, Waiter},
     task::{Refused, lock::Mutex},
-    wake::Hold,
 };
 
 struct Ticket<C> {
     crew: Arc<Crew<C>>,
-    waiting: Mutex<Option<(Waiter, Job<C>)>>,
+    stage: Mutex<Stage<C>>,
+}
+
+enum Stage<C> {
+    Parked(Waiter, Job<C>),
+    /// Someone has taken the job out, to look for its answer or to move it on.
+    Polling,
+    /// The same, and they must look again.
+    Woken,
 }
 
 impl<C: Front> Crew<C> {
@@ -24,8 +31,9 @@ impl<C: Front> Crew<C> {
         self: &Arc<Self>,
         mut waiter: Waiter,
         work: F,
-        make: impl FnOnce(F) -> Job<C>,
+        make: impl FnOnce(F, Origin) -> Job<C>,
     ) -> Result<(), Refused<F>> {
+        let origin = Origin::current();
         let accepted = self.lock().accept();
         let index = match accepted {
             Ok(index) => index,
@@ -38,12 +46,11 @@ impl<C: Front> Crew<C> {
                 ));
             }
         };
-        let mut job = make(work);
+        let mut job = make(work, origin);
         job.stub.index = index;
         let _inside = self.engine.times_its_waiters().then(|| self.runtime().handle.enter());
-        let waiting = Mutex::new(Some((waiter, job)));
-        let ticket = Arc::new(Ticket { crew: self.clone(), waiting });
-        ticket.look(false);
+        let ticket = Arc::new(Ticket { crew: self.clone(), stage: Mutex::new(Stage::Polling) });
+        ticket.look(waiter, job, false);
         Ok(())
     }
 
@@ -60,7 +67,11 @@ impl<C: Front> Crew<C> {
                 job.stub.permit = Some(permit.timed(Ending::Success));
                 let state = self.lock();
                 if state.is_stopped() {
+                    let reason = state.reason();
                     drop(state);
+                    // The thread that stopped the crew may not have closed the queue yet. This slot
+                    // would then pass down all of it, each job a stack frame deeper.
+                    self.engine.close_for(reason);
                     self.abort_job(job);
                 } else {
                     self.assign(state, job);
@@ -75,27 +86,39 @@ impl<C: Front> Crew<C> {
 }
 
 impl<C: Front> Ticket<C> {
-    fn look(self: &Arc<Self>, was_woken: bool) {
-        // Polling the waiter can wake it.
-        let hold = Hold::new();
-        let mut waiting = self.waiting.lock();
-        let Some((waiter, _)) = &mut *waiting else { return };
-        let mut poll = |waker: &Waker| waiter.poll_slot(&mut Context::from_waker(waker));
-        // One that was woken has its answer, and needs no waker to collect it.
-        let mut answer = if was_woken { poll(Waker::noop()) } else { Poll::Pending };
-        if answer.is_pending() {
-            answer = poll(&Waker::from(self.clone()));
-        }
-        if let Poll::Ready(answer) = answer {
-            let (_, job) = waiting.take().expect("it was just polled");
-            drop((waiting, hold));
-            self.crew.move_on(job, answer);
+    /// Polls with no lock held, since polling the waiter runs the user's recorder and other wakers,
+    /// and can wake this one.
+    fn look(self: &Arc<Self>, mut waiter: Waiter, job: Job<C>, mut was_woken: bool) {
+        loop {
+            let mut poll = |waker: &Waker| waiter.poll_slot(&mut Context::from_waker(waker));
+            // One that was woken has its answer, and needs no waker to collect it.
+            let mut answer = if was_woken { poll(Waker::noop()) } else { Poll::Pending };
+            if answer.is_pending() {
+                answer = poll(&Waker::from(self.clone()));
+            }
+            if let Poll::Ready(answer) = answer {
+                return self.crew.move_on(job, answer);
+            }
+            let mut stage = self.stage.lock();
+            was_woken = matches!(*stage, Stage::Woken);
+            if !was_woken {
+                *stage = Stage::Parked(waiter, job);
+                return;
+            }
+            *stage = Stage::Polling;
         }
     }
 }
 
 impl<C: Front> Wake for Ticket<C> {
     fn wake(self: Arc<Self>) {
-        self.look(true);
+        let mut stage = self.stage.lock();
+        match std::mem::replace(&mut *stage, Stage::Polling) {
+            Stage::Parked(waiter, job) => {
+                drop(stage);
+                self.look(waiter, job, true);
+            }
+            Stage::Polling | Stage::Woken => *stage = Stage::Woken,
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A task that runs one job after another.
 
 use std::{
+    cell::Cell,
     pin::{Pin, pin},
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, Waker, ready},
@@ -10,10 +11,16 @@ use std::{
 use tokio::{task::coop, time::Instant};
 
 use super::{
-    Front, Job, Post,
+    Front, Job, KEPT_BYTES, Post,
     roster::{Duty, Rest},
 };
-use crate::Reason;
+use crate::{Reason, task::burst};
+
+thread_local! {
+    /// Whether another worker has been called during this one's turn. tokio keeps that one on this
+    /// thread, where no other can steal it, so a next job that blocked would hold up its job too.
+    pub(super) static HAS_CALLED: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(super) struct Worker<C: Front> {
     seat: usize,
@@ -42,12 +49,12 @@ impl<C: Front> Worker<C> {
             return Poll::Ready(None);
         }
         if duty == Duty::Looking {
-            if is_tired && !state.ready.is_empty() {
+            if (is_tired || HAS_CALLED.get()) && !state.ready.is_empty() {
                 drop(state);
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            if let Some(job) = state.ready.pop_front() {
+            if let Some(job) = burst::pop_front(&mut state.ready, KEPT_BYTES) {
                 state.roster.set(self.seat, Duty::Busy);
                 let call = crew.call_if_short(&mut state);
                 drop(state);
@@ -89,6 +96,7 @@ impl<C: Front> Future for Worker<C> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = &mut *self;
         let mut turn = Turn::default();
+        HAS_CALLED.set(false);
         loop {
             if let Some(job) = &mut this.job {
                 let is_aborting = this.post.0.is_aborting.load(Relaxed);

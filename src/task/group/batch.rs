@@ -10,8 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Limiter, Permit, Reason, Rejection,
+    limiter::Ending,
     task::{
         crew::{Crew, Fault, Front, Payload, Reply, State, Stub, contain},
+        echo::Trace,
         lock::{Mutex, MutexGuard},
     },
 };
@@ -39,6 +41,8 @@ pub(super) struct Results<T, E> {
     /// By index, up to the last that has succeeded.
     pub(super) values: Vec<Option<T>>,
     pub(super) errors: Vec<(usize, E)>,
+    /// Of the one error that a fail-fast group keeps.
+    trace: Trace,
     pub(super) aborted: Vec<usize>,
     pub(super) panic: Option<Payload>,
     pub(super) is_collecting: bool,
@@ -48,8 +52,8 @@ pub(super) struct Results<T, E> {
 
 impl<T, E> Default for Results<T, E> {
     fn default() -> Self {
-        let (values, errors, aborted) = Default::default();
-        Self { values, errors, aborted, panic: None, is_collecting: false, is_wanted: true }
+        let (values, errors, trace, aborted) = Default::default();
+        Self { values, errors, trace, aborted, panic: None, is_collecting: false, is_wanted: true }
     }
 }
 
@@ -61,6 +65,15 @@ impl<T, E> Batch<T, E> {
 
     pub(super) fn results(&self) -> MutexGuard<'_, Results<T, E>> {
         self.results.lock()
+    }
+
+    #[inline]
+    fn keep(&self, index: usize, value: T) {
+        let Results { values, is_wanted: true, .. } = &mut *self.results() else { return };
+        if values.len() <= index {
+            values.resize_with(index + 1, || None);
+        }
+        values[index] = Some(value);
     }
 
     /// Takes the results so far. Later ones are dropped.
@@ -120,7 +133,8 @@ impl<T: Send + 'static, E: Send + 'static> Crew<Batch<T, E>> {
         let answer = self.unless(State::is_stopped, shared.engine.acquire(claim)).await;
         let cancelled = || Err(self.engine.rejection(Reason::Cancelled));
         match answer.unwrap_or_else(cancelled) {
-            Ok(permit) => Some(permit),
+            // Unless its task ends, and says otherwise.
+            Ok(permit) => Some(permit.timed(Ending::Cancelled)),
             Err(rejection) => {
                 self.engine.abort(rejection.reason());
                 self.stop(rejection, true);
@@ -137,28 +151,33 @@ impl<T: Send + 'static, E: Send + 'static> Reply<Batch<T, E>, Result<T, E>> for 
     /// The slots are freed last, so that nothing starts after a failure.
     #[inline]
     fn send(self, crew: &Team<T, E>, stub: Stub, result: Result<Result<T, E>, Fault>) {
-        let (Stub { index, permit: _own }, Self(_shared)) = (stub, self);
-        match result {
+        let (Stub { index, permit: own }, Self(shared)) = (stub, self);
+        let ending = match result {
             Ok(Ok(value)) => {
-                let Results { values, is_wanted: true, .. } = &mut *crew.front.results() else {
-                    return;
-                };
-                if values.len() <= index {
-                    values.resize_with(index + 1, || None);
-                }
-                values[index] = Some(value);
+                crew.front.keep(index, value);
+                Ending::Success
             }
-            Ok(Err(error)) => fail(crew, index, error),
-            Err(Fault::Panicked(payload)) => panicked(crew, payload),
-            Err(Fault::Aborted(_)) => crew.front.results().aborted.push(index),
-            Err(Fault::Dropped(_)) => {}
-        }
+            Ok(Err(error)) => {
+                fail(crew, index, error);
+                Ending::Error
+            }
+            Err(Fault::Panicked(payload)) => {
+                panicked(crew, payload);
+                Ending::Error
+            }
+            Err(Fault::Aborted(_)) => {
+                crew.front.results().aborted.push(index);
+                Ending::Cancelled
+            }
+            Err(Fault::Dropped(_)) => Ending::Ignored,
+        };
+        shared.iter().chain(&own).for_each(|permit| permit.stop_timing(|| ending));
     }
 }
 
 #[cold]
 fn fail<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, index: usize, error: E) {
-    let is_interrupted = crew.interruption().is_some();
+    let (is_interrupted, trace) = (crew.interruption().is_some(), Trace::of_this_poll());
     let mut results = crew.front.results();
     if !results.is_wanted {
         return;
@@ -167,8 +186,14 @@ fn fail<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, index: usize, e
         results.errors.push((index, error));
     } else if !is_interrupted && results.errors.is_empty() && results.panic.is_none() {
         results.errors.push((index, error));
+        results.trace = trace;
         drop(results);
         crew.stop_for(Reason::Cancelled);
+    } else if results.trace.is_echo_of(trace) {
+        results.trace = trace;
+        let echo = std::mem::replace(&mut results.errors, vec![(index, error)]);
+        drop(results);
+        drop(echo);
     }
     // Any other error comes after the group's end was decided, and is likely an effect of it.
 }
@@ -176,7 +201,8 @@ fn fail<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, index: usize, e
 #[cold]
 fn panicked<T: Send + 'static, E: Send + 'static>(crew: &Team<T, E>, payload: Payload) {
     let mut results = crew.front.results();
-    let is_first = results.panic.is_none() && (results.is_collecting || results.errors.is_empty());
+    let has_failed = !results.errors.is_empty() && !results.trace.is_echo_of(Trace::of_this_poll());
+    let is_first = results.panic.is_none() && (results.is_collecting || !has_failed);
     let spare = if is_first { results.panic.replace(payload) } else { Some(payload) };
     drop(results);
     crew.stop_for(Reason::Cancelled);

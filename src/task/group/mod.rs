@@ -19,7 +19,7 @@ pub use self::{
 };
 use super::{
     Collect, FailFast, Refused,
-    crew::{Crew, Job, Phase},
+    crew::{Crew, Job, Origin, Phase},
 };
 use crate::{
     Claim, ConfigError, Limit, Limiter, Permit, Reason, Rejection, Stats,
@@ -179,7 +179,10 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
         F: FnOnce() -> Result<T, E> + Send + 'static,
     {
         launch(&self.owner.0, Claim::here(), move |crew, own, shared| {
-            crew.start_blocking(Job::new(async move { job() }, Record(shared)), own);
+            crew.start_blocking(
+                Job::new(async move { job() }, Record(shared), Origin::current()),
+                own,
+            );
         })
     }
 
@@ -269,7 +272,9 @@ where
     E: Send + 'static,
     F: Future<Output = Result<T, E>> + Send + 'static,
 {
-    crew.enter(Arrival::Admitted(own), task, |task| Job::new(task, Record(shared.take())))
+    crew.enter(Arrival::Admitted(own), task, |task, origin| {
+        Job::new(task, Record(shared.take()), origin)
+    })
 }
 
 /// Waits for a slot of the group's and one of its shared limiter's, and gives both to `start`.
@@ -322,7 +327,7 @@ fn try_admit<T: Send + 'static, E: Send + 'static>(
         crew.engine.abort(rejection.reason());
         lose(rejection);
     })?;
-    Ok((own, shared.map(|permit| permit.timed(crate::limiter::Ending::Success))))
+    Ok((own, shared.map(|permit| permit.timed(crate::limiter::Ending::Cancelled))))
 }
 
 impl<T: Send + 'static, E: Send + 'static, M> fmt::Debug for Group<T, E, M> {

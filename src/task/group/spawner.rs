@@ -8,7 +8,7 @@ use crate::{
     limiter::{Arrival, Wants},
     task::{
         Refused,
-        crew::{Fault, Front, Job, Reply, Stub},
+        crew::{Fault, Front, Job, Origin, Reply, Stub},
     },
 };
 
@@ -36,7 +36,8 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let (shared, claim) = (self.crew.front.shared(), Claim::here());
-        self.crew.enter(self.arrive(&claim), task, |task| self.job(task, shared, claim))
+        self.crew
+            .enter(self.arrive(&claim), task, |task, origin| self.job(task, shared, claim, origin))
     }
 
     fn arrive(&self, claim: &Claim) -> Arrival {
@@ -58,17 +59,23 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
         arrival
     }
 
-    fn job<F>(&self, task: F, shared: Option<Limiter>, claim: Claim) -> Job<Batch<T, E>>
+    fn job<F>(
+        &self,
+        task: F,
+        shared: Option<Limiter>,
+        claim: Claim,
+        origin: Origin,
+    ) -> Job<Batch<T, E>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let Some(shared) = shared else { return Job::new(task, Record(None)) };
+        let Some(shared) = shared else { return Job::new(task, Record(None), origin) };
         let crew = self.crew.clone();
         let drawing = async move {
             let permit = crew.draw_on(&shared, &claim).await?;
             Some((task.await, permit))
         };
-        Job::new(drawing, Drawn)
+        Job::new(drawing, Drawn, origin)
     }
 }
 

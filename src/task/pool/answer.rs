@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::Places;
 use crate::{
-    Rejection,
+    Reason, Rejection,
     task::crew::{self, Crew, Fault, Reply, Stub},
 };
 
@@ -40,14 +40,23 @@ pub(super) fn channel<T: Send + 'static>() -> (impl Reply<Places, T>, Job<T>) {
 
 impl<T: Send + 'static> Reply<Places, T> for oneshot::Sender<Result<T, JobError>> {
     #[inline]
-    fn send(self, _: &Arc<Crew<Places>>, stub: Stub, result: Result<T, Fault>) {
+    fn send(self, crew: &Arc<Crew<Places>>, stub: Stub, result: Result<T, Fault>) {
         // First, so that a caller who has its answer finds the slot free.
         drop(stub);
+        crew.offer_a_slot();
         let _unwanted = oneshot::Sender::send(self, result.map_err(JobError::new));
     }
 }
 
 impl JobError {
+    /// Why the pool dropped or stopped the job. `None` if it panicked.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Dropped(rejection) | Self::Aborted(rejection) => Some(rejection.reason()),
+            Self::Panicked(_) => None,
+        }
+    }
+
     #[cold]
     fn new(fault: Fault) -> Self {
         match fault {

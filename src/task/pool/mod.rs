@@ -161,6 +161,7 @@ impl Pool {
     #[track_caller]
     pub fn reserve(&self) -> impl Future<Output = Result<Place, Rejection>> + Send {
         let claim = Claim::here();
+        self.crew().front.expect_reservations();
         async move { Ok(Place::new(self, self.crew().room(&claim).await?, &claim)) }
     }
 
@@ -177,6 +178,7 @@ impl Pool {
     pub fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
         Limiter { engine: self.crew().engine.clone() }.set_limit(limit)?;
         self.crew().advance();
+        self.crew().offer_a_slot();
         Ok(())
     }
 

@@ -1,8 +1,17 @@
 //! Room in a pool: how a job gets it, and how it is held for one that is not yet made.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Poll, ready},
+};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use super::{Job, Pool, answer};
 use crate::{
@@ -11,28 +20,48 @@ use crate::{
     limiter::{Arrival, Engine, Lane, Mark, Wants},
     task::{
         Refused,
-        crew::{self, Crew, Front},
+        crew::{self, Crew, Front, Origin},
     },
 };
 
 /// The free places of a queue that never evicts. Submitters wait here, outside the queue, where the
 /// engine would have refused them.
-pub(super) struct Places(Option<Semaphore>);
+pub(super) struct Places {
+    free: Option<Semaphore>,
+    /// Reservations can hold every place while no job is queued. A slot that comes free then frees
+    /// no place, and is offered to those who wait for one.
+    offered: Notify,
+    /// Spares a pool that never reserves the cost of those offers.
+    has_reservations: AtomicBool,
+}
 
 impl Places {
     pub(super) fn of(engine: &Engine) -> Self {
-        Self(engine.places_to_wait_for().map(|n| Semaphore::new(n.min(Semaphore::MAX_PERMITS))))
+        let free =
+            engine.places_to_wait_for().map(|n| Semaphore::new(n.min(Semaphore::MAX_PERMITS)));
+        Self { free, offered: Notify::new(), has_reservations: AtomicBool::new(false) }
+    }
+
+    pub(super) fn expect_reservations(&self) {
+        if self.free.is_some() && !self.has_reservations() {
+            self.has_reservations.store(true, SeqCst);
+        }
+    }
+
+    #[inline]
+    fn has_reservations(&self) -> bool {
+        self.has_reservations.load(SeqCst)
     }
 }
 
 impl Front for Places {
     #[inline]
     fn left_the_queue(&self) {
-        self.0.as_ref().inspect(|places| places.add_permits(1));
+        self.free.as_ref().inspect(|places| places.add_permits(1));
     }
 
     fn stopped(&self) {
-        self.0.as_ref().inspect(|places| places.close());
+        self.free.as_ref().inspect(|places| places.close());
     }
 }
 
@@ -52,16 +81,15 @@ impl Crew<Places> {
     }
 
     #[inline]
-    pub(super) fn try_room(&self, claim: &Claim) -> Result<Room, Rejection> {
+    pub(super) fn try_room(self: &Arc<Self>, claim: &Claim) -> Result<Room, Rejection> {
         if let Some(slot) = self.free_slot(claim)? {
             return Ok(slot);
         }
-        match &self.front.0 {
+        match &self.front.free {
             Some(places) => match places.try_acquire() {
                 Ok(place) => place.forget(),
                 Err(_) if places.is_closed() => return Err(self.engine.refuse(Reason::Closed)),
-                Err(_) if self.engine.has_annex() => return Err(self.engine.refuse(Reason::Full)),
-                Err(_) => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
+                Err(_) => return self.last_chance(places, claim),
             },
             None if self.engine.has_places() => {}
             None => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
@@ -69,10 +97,55 @@ impl Crew<Places> {
         Ok(Room::Queue)
     }
 
-    pub(super) async fn room(&self, claim: &Claim) -> Result<Room, Rejection> {
+    /// For a newcomer who has found neither a slot nor a place.
+    fn last_chance(self: &Arc<Self>, places: &Semaphore, claim: &Claim) -> Result<Room, Rejection> {
+        if self.has_line() && self.engine.has_a_free_slot() {
+            // Whoever freed it has yet to move the line.
+            self.advance();
+        }
+        match places.try_acquire() {
+            Ok(place) => place.forget(),
+            Err(_) if self.has_line() => return Err(self.engine.refuse(Reason::Full)),
+            Err(_) => return self.engine.try_admit(claim, Lane::SLOTS).map(Room::Slot),
+        }
+        Ok(Room::Queue)
+    }
+
+    /// Follows whatever may have left a slot idle.
+    #[inline]
+    pub(super) fn offer_a_slot(&self) {
+        if self.front.has_reservations() && self.engine.has_a_free_slot() {
+            self.front.offered.notify_one();
+        }
+    }
+
+    /// Waits for a place, or for a slot that nobody in the queue wants.
+    async fn place_or_slot(&self, places: &Semaphore, claim: &Claim) -> Result<Room, Rejection> {
+        let (mut place, mut offer) = (pin!(places.acquire()), pin!(self.front.offered.notified()));
+        let room = poll_fn(|cx| {
+            if let Poll::Ready(place) = place.as_mut().poll(cx) {
+                place.map_err(|_| self.engine.refuse(Reason::Closed))?.forget();
+                return Poll::Ready(Ok(Room::Queue));
+            }
+            // Places go in turn, so a reservation that comes later cannot keep this one waiting.
+            while self.front.has_reservations() {
+                if let Some(slot) = self.free_slot(claim)? {
+                    return Poll::Ready(Ok(slot));
+                }
+                ready!(offer.as_mut().poll(cx));
+                offer.set(self.front.offered.notified());
+            }
+            Poll::Pending
+        })
+        .await;
+        self.offer_a_slot();
+        room
+    }
+
+    pub(super) async fn room(self: &Arc<Self>, claim: &Claim) -> Result<Room, Rejection> {
         // A producer that always finds room would otherwise never let its jobs run.
         tokio::task::coop::consume_budget().await;
-        let Some(places) = &self.front.0 else {
+        let Some(places) = &self.front.free else {
             if self.engine.when_full() != WhenFull::Wait {
                 return self.try_room(claim);
             }
@@ -84,14 +157,11 @@ impl Crew<Places> {
         if let Some(slot) = self.free_slot(claim)? {
             return Ok(slot);
         }
-        let place = match places.try_acquire() {
-            Ok(place) => Ok(place),
-            Err(_) => {
-                let _shown = self.engine.mark(Role::Waiting, claim);
-                places.acquire().await
-            }
+        let Ok(place) = places.try_acquire() else {
+            let _shown = self.engine.mark(Role::Waiting, claim);
+            return self.place_or_slot(places, claim).await;
         };
-        place.map_err(|_| self.engine.refuse(Reason::Closed))?.forget();
+        place.forget();
         Ok(Room::Queue)
     }
 
@@ -106,7 +176,7 @@ impl Crew<Places> {
         F: Future<Output: Send> + Send + 'static,
     {
         let (reply, answer) = answer::channel();
-        let make = |future| crew::Job::new(future, reply);
+        let make = |future, origin| crew::Job::new(future, reply, origin);
         let arrival = match room {
             Ok(Room::Slot(permit)) => Arrival::Admitted(permit),
             Ok(Room::Queue) if self.engine.has_annex() => {
@@ -157,7 +227,8 @@ impl Place {
         self.crew.take_on(Ok(room), &Claim::here(), job).unwrap_or_else(|refused| {
             let rejection = refused.rejection().clone();
             let (reply, answer) = answer::channel();
-            self.crew.turn_away(crew::Job::new(refused.into_inner(), reply), rejection);
+            let job = crew::Job::new(refused.into_inner(), reply, Origin::current());
+            self.crew.turn_away(job, rejection);
             answer
         })
     }
@@ -170,6 +241,7 @@ impl Drop for Place {
             Some(Room::Slot(permit)) => {
                 drop(permit);
                 self.crew.advance();
+                self.crew.offer_a_slot();
             }
             None => {}
         }
