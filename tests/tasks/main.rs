@@ -5,10 +5,16 @@ mod berths;
 mod bounds;
 mod crawl;
 mod echoes;
+#[cfg(feature = "metrics")]
+#[path = "../metrics/exporters.rs"]
+#[allow(dead_code, reason = "shared with another test binary")]
+mod exporters;
 mod group;
 mod line;
 mod pool;
 mod runtimes;
+#[cfg(feature = "metrics")]
+mod series;
 mod shutdown;
 mod stopping;
 mod strain;
