@@ -9,9 +9,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
-use tower_bounded::{
-    CeilingLayer, Claim, Limit, Limiter, QueueLayer, Reason, Rejection, WhenFull, http::HttpLayer,
-};
+use tower_bounded::{CeilingLayer, Claim, Limit, Limiter, QueueLayer, Reason, Rejection, WhenFull};
 
 use crate::plain::{ms, refusal};
 
@@ -91,7 +89,7 @@ impl Front {
         let ceiling = CeilingLayer::new(&limiter).claim(describe).layer(work);
         let routes = Router::new()
             .route("/", any(|Extension(job): Extension<Job>| job.work().map(Extension)))
-            .layer(described(CeilingLayer::new(&limiter).http()));
+            .layer(CeilingLayer::new(&limiter).http().claim(claim_of).refusal(refusal_for));
         let send = match (self, queue.clone()) {
             (Self::Limiter, _) => {
                 let limiter = limiter.clone();
@@ -101,18 +99,21 @@ impl Front {
             (Self::Ceiling, _) => through(ceiling),
             (Self::Http, _) => over_http(routes),
             (Self::Stack, Some(queue)) => through(queue.claim(describe).layer(ceiling)),
-            (Self::HttpStack, Some(queue)) => over_http(routes.layer(described(queue.http()))),
+            (Self::HttpStack, Some(queue)) => {
+                over_http(routes.layer(queue.http().claim(claim_of).refusal(refusal_for)))
+            }
             (_, None) => panic!("a stack needs a queue"),
         };
         Rig { limiter, queue, send, born: Instant::now() }
     }
 }
 
-fn described<L>(layer: HttpLayer<L>) -> HttpLayer<L> {
-    let refusal = |why: &Rejection| {
-        http::Response::builder().extension(why.reason()).body(Body::empty()).unwrap()
-    };
-    layer.claim(|request: &Parts| request.extensions.get::<Job>().unwrap().claim).refusal(refusal)
+fn claim_of(request: &Parts) -> Claim {
+    request.extensions.get::<Job>().unwrap().claim
+}
+
+fn refusal_for(why: &Rejection) -> http::Response<Body> {
+    http::Response::builder().extension(why.reason()).body(Body::empty()).unwrap()
 }
 
 fn through<S>(service: S) -> Sender
