@@ -1,6 +1,6 @@
 //! Requests and replies that are lost, late or repeated.
 
-use std::time::Duration;
+use std::{sync::mpsc, time::Duration};
 
 use fastrand::Rng;
 use redis::{
@@ -8,7 +8,7 @@ use redis::{
     aio::{ConnectionLike, ConnectionManager},
 };
 use tokio::{task::JoinSet, time::sleep};
-use tower_bounded::WhenFull;
+use tower_bounded::{Claim, WhenFull};
 
 use crate::rig::{Redis, config, connect, ms, until};
 
@@ -18,10 +18,23 @@ struct Unreliable {
     connection: ConnectionManager,
     random: Rng,
     stragglers: JoinSet<()>,
+    /// If set, every request arrives, and a copy goes here.
+    tap: Option<mpsc::Sender<Cmd>>,
+}
+
+impl Unreliable {
+    fn new(redis: &Redis, seed: u64) -> Self {
+        let (connection, random) = (connect(redis.port), Rng::with_seed(seed));
+        Self { connection, random, stragglers: JoinSet::new(), tap: None }
+    }
 }
 
 impl ConnectionLike for Unreliable {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        if let Some(tap) = &self.tap {
+            tap.send(command.clone()).unwrap();
+            return self.connection.req_packed_command(command);
+        }
         Box::pin(async move {
             let lost = || Err(std::io::Error::other("lost").into());
             let (fate, delay) = (self.random.u8(..12), ms(self.random.u64(..60)));
@@ -64,8 +77,7 @@ async fn leases_never_sum_past_the_limit_whatever_becomes_of_messages() {
     let redis = Redis::settled().await;
     let mut members = Vec::new();
     for seed in 0..6 {
-        let (connection, random) = (connect(redis.port), Rng::with_seed(seed));
-        let connection = Unreliable { connection, random, stragglers: JoinSet::new() };
+        let connection = Unreliable::new(&redis, seed);
         let fleet = config(LIMIT, WhenFull::Wait).lease(LEASE).join(connection).await.unwrap();
         members.push((fleet, JoinSet::new()));
     }
@@ -88,4 +100,21 @@ async fn leases_never_sum_past_the_limit_whatever_becomes_of_messages() {
         looks > 600 && full > 20
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_request_that_arrives_again_frees_nothing() {
+    let redis = Redis::settled().await;
+    let (tap, sent) = mpsc::channel();
+    let connection = Unreliable { tap: Some(tap), ..Unreliable::new(&redis, 0) };
+    let fleet = config(8, WhenFull::Wait).join(connection).await.unwrap();
+    let _permit = fleet.limiter().acquire_with(Claim::new().cost(8)).await.unwrap();
+
+    // Both have been answered, since the slots were granted.
+    let requests = [sent.recv().unwrap(), sent.recv().unwrap()];
+    for request in requests {
+        let refusal = request.exec_async(&mut connect(redis.port)).await.unwrap_err();
+        assert_eq!(refusal.code(), Some("BOUNDEDLATE"));
+        assert_eq!(redis.query::<usize>(&["HGET", "bounded:{fleet:db}:v1:state", "held"]).await, 8);
+    }
 }
