@@ -6,6 +6,7 @@
 //! ```
 
 mod adaptive;
+mod between;
 mod calls;
 mod channel;
 mod claims;
@@ -27,6 +28,7 @@ fn main() {
     claims::without_a_recorder(&mut table);
     tasks::without_a_recorder(&mut table);
     tracking::without_a_recorder(&mut table);
+    between::without_a_recorder(&mut table);
     harness::install_recorder();
     calls::with_a_recorder(&mut table);
     adaptive::with_a_recorder(&mut table);
@@ -34,6 +36,7 @@ fn main() {
     channel::with_a_recorder(&mut table);
     tasks::with_a_recorder(&mut table);
     fleet::with_a_recorder(&mut table);
+    between::with_a_recorder(&mut table);
     server::under_wrk(&mut table);
     fan_out::with_stragglers(&mut table);
 }

@@ -79,10 +79,19 @@ pub(crate) async fn lookup(
     ids: Vec<u64>,
 ) -> Result<Result<Rows, Status>, BoxError> {
     let channel = Endpoint::new(format!("http://{server}"))?.connect().await?;
+    Ok(lookup_through(channel, ids).await)
+}
+
+/// Calls `Lookup` as a generated client does, through a channel with any layers around it.
+pub(crate) async fn lookup_through<T, B>(channel: T, ids: Vec<u64>) -> Result<Rows, Status>
+where
+    T: Service<http::Request<Body>, Response = http::Response<B>, Error: Into<BoxError>>,
+    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
     let mut client = tonic::client::Grpc::new(channel);
-    client.ready().await?;
+    client.ready().await.map_err(|error| Status::from_error(error.into()))?;
     let (request, path) = (Request::new(Query { ids }), PathAndQuery::from_static(LOOKUP));
-    Ok(client.unary(request, path, ProstCodec::default()).await.map(Response::into_inner))
+    client.unary(request, path, ProstCodec::default()).await.map(Response::into_inner)
 }
 
 /// The schema above, for reflection.

@@ -35,6 +35,7 @@ pub(super) struct Pass {
 pub(super) enum Role {
     Call,
     /// A call that was counted as a success when its response began.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Counted(Tenth),
     Probe {
         round: u64,

@@ -1,0 +1,7 @@
+//! `BreakerLayer`, in paused time.
+
+mod over_http;
+mod refusals;
+mod settings;
+mod states;
+mod support;

@@ -1,0 +1,6 @@
+//! Every layer around a real tonic `Channel` and a real hyper-util client, over loopback.
+
+mod grpc;
+mod hyper;
+mod retries;
+mod support;
