@@ -51,7 +51,15 @@ pub mod fleet;
 pub mod http;
 pub mod layer;
 mod limiter;
-#[cfg(all(doctest, feature = "axum", feature = "tonic", feature = "metrics", feature = "task"))]
+#[cfg(all(
+    doctest,
+    feature = "axum",
+    feature = "tonic",
+    feature = "metrics",
+    feature = "task",
+    feature = "rate",
+    feature = "breaker"
+))]
 mod manual;
 mod observe;
 mod rejection;

@@ -20,6 +20,9 @@ pages! {
     testing: "../docs/testing.md",
     claims: "../docs/claims.md",
     stacking: "../docs/stacking.md",
+    rate: "../docs/rate.md",
+    breaker: "../docs/breaker.md",
+    clients: "../docs/clients.md",
     http: "../docs/http.md",
 }
 

@@ -56,13 +56,25 @@ where
     B: Any,
 {
     #[inline]
+    pub(super) fn running(
+        handler: S::Future,
+        permit: Option<Permit>,
+        settings: &Arc<Settings>,
+        protocol: Protocol,
+    ) -> Self {
+        Self { state: State::running(handler, permit, settings), protocol }
+    }
+
+    #[inline]
     pub(super) fn new(
         started: Started<S, Request<B>, Option<Permit>>,
         settings: &Arc<Settings>,
         protocol: Protocol,
     ) -> Self {
         let state = match started {
-            Started::Running(handler, permit) => State::running(handler, permit, settings),
+            Started::Running(handler, permit) => {
+                return Self::running(handler, permit, settings, protocol);
+            }
             Started::Failed(failure) => State::failed(failure, settings, &protocol),
             Started::Waiting(admission, request) => {
                 let (gate, settings) = (Gate::Own(admission), settings.clone());
@@ -81,7 +93,7 @@ where
         settings: &Arc<Settings>,
         protocol: Protocol,
     ) -> Self {
-        let arrival = allowance.arrive(&Claim::new(), Wants::SLOT);
+        let arrival = allowance.arrive(&Claim::new().at(settings.site), Wants::SLOT);
         let future = settings.start(callee, allowance, arrival, request, protocol.clone());
         Self { state: State::AsCeiling { future: Box::pin(future) }, protocol }
     }

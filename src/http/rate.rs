@@ -7,7 +7,7 @@ use http_body::Body;
 use tower::Service;
 
 use super::{Http, HttpLayer, PassingFuture, ResponseBody, refusal::Protocol, settings::HasQueue};
-use crate::{RateLimitLayer, layer::RateLimit};
+use crate::{Claim, RateLimitLayer, layer::RateLimit};
 
 impl RateLimitLayer {
     /// The same rate for axum, tonic or any HTTP service. See [`HttpLayer`].
@@ -51,8 +51,35 @@ where
                 protocol,
             );
         }
+        // Apart, because asking for a claim moves the whole request twice.
+        if settings.describe.is_none() && protocol == Protocol::Http {
+            let claim = Claim::new().at(settings.site);
+            return self.start(claim, request, Protocol::Http);
+        }
         let (request, claim) = settings.claim(request, &protocol);
-        let started = rate.start(&claim, |engine| settings.max_wait(engine), request);
-        PassingFuture::new(started, settings, protocol)
+        self.start(claim, request, protocol)
+    }
+}
+
+impl<S> Http<RateLimit<S>> {
+    #[inline(always)]
+    fn start<B: 'static>(
+        &mut self,
+        claim: Claim,
+        request: Request<B>,
+        protocol: Protocol,
+    ) -> PassingFuture<S, B, S::Future, S::Error>
+    where
+        S: Service<Request<B>, Future: Send + 'static, Error: 'static>,
+    {
+        let Self { inner: rate, settings } = self;
+        match rate.admit_now(&claim) {
+            Ok(inner) => PassingFuture::running(inner.call(request), None, settings, protocol),
+            Err(error) => {
+                let max_wait = |engine: &_| settings.max_wait(engine);
+                let started = rate.start_slowly(error, &{ claim }, max_wait, request);
+                PassingFuture::new(started, settings, protocol)
+            }
+        }
     }
 }

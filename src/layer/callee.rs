@@ -113,42 +113,37 @@ impl<S> Callee<S> {
         }
     }
 
-    /// Calls the inner service if it is ready this instant and `admit` then agrees, so that nothing
-    /// is spent on a call that would still have to wait. Otherwise it hands the request back,
-    /// with the service's error if it has failed.
+    /// As [`Self::ready_now`], if `admit` then agrees. Nothing is spent on a call that would still
+    /// have to wait.
     #[cfg(feature = "rate")]
     #[inline]
-    pub(super) fn call_if<Req>(
+    pub(super) fn ready_if<Req>(
         &mut self,
-        request: Req,
         admit: impl FnOnce() -> bool,
-    ) -> Result<S::Future, (Req, Option<S::Error>)>
+    ) -> Result<&mut S, Option<S::Error>>
     where
         S: Service<Req>,
     {
-        if self.inner.own().is_none() {
-            return Self::call_shared_if(self.inner.share(), request, admit);
+        self.ready_now()?;
+        if !admit() {
+            self.readiness = Readiness::Ready;
+            return Err(None);
         }
-        match self.ready_now() {
-            Ok(inner) if admit() => Ok(inner.call(request)),
-            Ok(_) => {
-                self.readiness = Readiness::Ready;
-                Err((request, None))
-            }
-            Err(error) => Err((request, error)),
-        }
+        self.inner.own().ok_or(None)
     }
 
+    /// What [`Self::ready_if`] cannot do: the same for a service that waiting calls share. It hands
+    /// the request back if it makes no call.
     #[cfg(feature = "rate")]
-    #[cold]
-    fn call_shared_if<Req>(
-        shared: &Shared<S>,
+    pub(super) fn call_shared_if<Req>(
+        &self,
         request: Req,
         admit: impl FnOnce() -> bool,
     ) -> Result<S::Future, (Req, Option<S::Error>)>
     where
         S: Service<Req>,
     {
+        let Inner::Shared(shared) = &self.inner else { return Err((request, None)) };
         let mut desk = shared.lock();
         // Polling it would take its wake-up from those who wait for it.
         if desk.failed || !desk.admitted.is_empty() {

@@ -49,6 +49,8 @@ pub(crate) struct Engine {
     // Statistics only, so they are not loom's.
     pub(super) dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
     aborted: std::sync::atomic::AtomicU64,
+    /// Admissions that took no slot.
+    pub(super) passed: std::sync::atomic::AtomicU64,
     pub(super) state: Mutex<State>,
     pub(crate) meter: Meter,
     pub(super) stalls: OnceLock<Stalls>,
@@ -73,7 +75,12 @@ impl Engine {
     /// An engine that only queues: its waiters stand in lanes, and slots never run out.
     #[track_caller]
     pub(crate) fn for_lanes(name: Arc<str>, queue: Queue) -> Arc<Self> {
-        Self::build(Kind::Queue, name, usize::MAX.into(), queue.into())
+        Self::without_slots(Kind::Queue, name, queue)
+    }
+
+    #[track_caller]
+    pub(crate) fn without_slots(kind: Kind, name: Arc<str>, queue: Queue) -> Arc<Self> {
+        Self::build(kind, name, usize::MAX.into(), queue.into())
     }
 
     #[track_caller]
@@ -83,7 +90,11 @@ impl Engine {
         limit: Checked,
         when_full: WhenFull,
     ) -> Arc<Self> {
-        let shown_limit = if kind == Kind::Queue { 0 } else { limit.initial };
+        let shown_limit = if matches!(kind, Kind::Queue | Kind::Rate | Kind::Breaker) {
+            0
+        } else {
+            limit.initial
+        };
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
         let meter = Meter::new(&name, shown_limit, capacity);
         Self::assemble(kind, name, limit, when_full, meter, Home::find)
@@ -113,6 +124,7 @@ impl Engine {
                 slots,
                 dropped: Default::default(),
                 aborted: Default::default(),
+                passed: Default::default(),
                 meter,
                 stalls: OnceLock::new(),
                 #[cfg(feature = "task")]
@@ -352,7 +364,7 @@ impl Engine {
             in_flight: state.in_flight(&self.slots),
             uncollected: state.uncollected + state.called,
             queued: state.waiters.queued() + annexed,
-            admitted: self.slots.counts().0 - state.phantoms,
+            admitted: self.slots.counts().0 - state.phantoms + self.passed.load(Relaxed),
             dropped: drops.iter().sum(),
             aborted: self.aborted.load(Relaxed),
             drops,

@@ -141,6 +141,12 @@ impl Permit {
         }
     }
 
+    /// Frees its slot, and leaves a permit that holds nothing. A rate's calls hold none.
+    #[cfg(feature = "rate")]
+    pub(crate) fn spent(self) -> Self {
+        Self(Held::Forgotten)
+    }
+
     /// Ends a simple permit whose slot the caller gives back itself.
     pub(super) fn forget(mut self) {
         if let Held::Tracked(tracked) = &mut self.0 {

@@ -1,5 +1,7 @@
 //! What a rate needs of the engine, and the other fronts do not.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tokio::time::Instant;
 
 use super::{
@@ -61,9 +63,11 @@ impl Engine {
         self.state.lock().waiters.ahead_of(claim, claim.lane()) > 0
     }
 
-    /// Reports an admission that took no permit. The caller counts it for `stats()`.
+    /// Counts an admission that takes no permit.
     #[inline]
-    pub(crate) fn report_pass(&self) {
+    pub(crate) fn pass(&self) {
+        self.passed.fetch_add(1, Relaxed);
+        self.note(Ok(()));
         self.meter.report(Report::admitted(1).without_levels());
     }
 }

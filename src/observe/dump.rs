@@ -64,6 +64,10 @@ pub enum Kind {
     Pool,
     /// A channel.
     Channel,
+    /// A `RateLimitLayer`.
+    Rate,
+    /// A `BreakerLayer`.
+    Breaker,
 }
 
 /// Those of one role that came from one line of source.

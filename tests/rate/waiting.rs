@@ -136,6 +136,20 @@ async fn a_service_that_was_held_up_still_sees_only_the_rate() {
     assert_eq!(limiter.stats().in_flight, 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_call_that_has_waited_holds_nothing_once_it_starts() {
+    let layer = RateLimitLayer::new("shown", TENTHS, Queue::fifo(3));
+    let service = layer.layer(tower::service_fn(|_: Claim| {
+        std::future::pending::<Result<u64, tower::BoxError>>()
+    }));
+    let _running = [ONE; 3].map(|claim| tokio::spawn(service.clone().oneshot(claim)));
+    sleep(ms(150)).await;
+    let dump = tower_bounded::dump::Dump::take();
+    let shown = dump.entries.iter().find(|entry| entry.name == "shown").unwrap();
+    assert_eq!((shown.kind, shown.stats), (tower_bounded::dump::Kind::Rate, layer.stats()));
+    assert_eq!((shown.stats.admitted, shown.stats.in_flight, shown.stats.queued), (2, 0, 1));
+}
+
 /// Not `Clone`, ready only 10 ms after each call, and strict about Tower's contract.
 struct Fussy<S> {
     inner: S,

@@ -4,7 +4,7 @@ use std::{
     error::Error,
     io,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{
             AtomicU64,
             Ordering::{Acquire, Release},
@@ -62,14 +62,25 @@ impl Circuit {
         let (era, from) = (machine.era, machine.state());
         let result = change(&mut machine, now);
         if machine.era != era {
-            let to = machine.state();
-            let closed_era = if to == BreakerState::Closed { machine.era } else { NOT_CLOSED };
-            self.closed_era.store(closed_era, Release);
-            self.engine.meter.move_breaker(Some(from as usize), Some(to as usize));
-            drop(machine);
-            self.engine.meter.report(Report::SETTINGS);
+            self.announce(from, machine);
         }
         result
+    }
+
+    #[cold]
+    fn announce(&self, from: BreakerState, machine: MutexGuard<'_, Machine>) {
+        let to = machine.state();
+        let closed_era = if to == BreakerState::Closed { machine.era } else { NOT_CLOSED };
+        self.closed_era.store(closed_era, Release);
+        self.engine.meter.move_breaker(Some(from as usize), Some(to as usize));
+        // Recorders and subscribers are the user's code.
+        drop(machine);
+        self.engine.meter.report(Report::SETTINGS);
+        #[cfg(feature = "tracing")]
+        {
+            let name = &**self.engine.name();
+            tracing::info!(target: "tower_bounded", parent: None, name, ?from, ?to, "breaker moved");
+        }
     }
 
     pub(super) fn state(&self) -> BreakerState {

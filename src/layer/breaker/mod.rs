@@ -19,10 +19,13 @@ use tower_layer::Layer;
 
 use self::circuit::{Circuit, Ticket, is_our_refusal};
 pub use self::{machine::BreakerState, policy::Breaker};
-use super::{ResponseFuture, admission::Started, callee::Callee};
+use super::{
+    ResponseFuture,
+    admission::{Failure, Started},
+    callee::Callee,
+};
 use crate::{
-    Claim, ConfigError, Outcome, Permit, Queue, Stats,
-    limiter::{Arrival, Engine, Lane},
+    Claim, ConfigError, Outcome, Permit, Queue, Stats, dump::Kind, limiter::Engine,
     rejection::or_panic,
 };
 
@@ -104,7 +107,8 @@ impl BreakerLayer {
     pub fn try_new(name: impl Into<Arc<str>>, breaker: Breaker) -> Result<Self, ConfigError> {
         let name = name.into();
         breaker.check().map_err(|problem| ConfigError::new(&name, problem))?;
-        let circuit = Circuit::new(Engine::for_lanes(name, Queue::fifo(0)), breaker);
+        let circuit =
+            Circuit::new(Engine::without_slots(Kind::Breaker, name, Queue::fifo(0)), breaker);
         Ok(Self { circuit: Arc::new(circuit), judge: Errors })
     }
 
@@ -183,14 +187,19 @@ impl<S, J> Guarded<S, J> {
         S: Service<Req>,
     {
         let circuit = &self.layer.circuit;
-        let admitted = circuit
-            .admit()
-            .and_then(|ticket| Ok((circuit.engine.try_admit(&Claim::new(), Lane::SLOTS)?, ticket)));
-        let (arrival, ticket) = match admitted {
-            Ok((permit, ticket)) => (Arrival::Admitted(permit), Some(ticket)),
-            Err(rejection) => (Arrival::Refused(rejection), None),
+        let ticket = match circuit.admit() {
+            Ok(ticket) => ticket,
+            Err(rejection) => {
+                self.callee.withdraw();
+                return (Started::Failed(Failure::Refused(rejection)), None);
+            }
         };
-        (self.callee.start(arrival, max_wait, request, |_, permit| Some(permit)), ticket)
+        let permit = circuit.engine.take_free(&Claim::new()).expect("its slots never run out");
+        let started = match self.callee.ready_now() {
+            Ok(inner) => Started::Running(inner.call(request), Some(permit)),
+            Err(error) => self.callee.start_unready(error, permit, max_wait(), request),
+        };
+        (started, Some(ticket))
     }
 }
 

@@ -18,22 +18,21 @@ use super::{
     quota::{Pace, Rate, Ticks},
 };
 use crate::{
-    Claim, ConfigError, Reason, Rejection, Stats, WhenFull, limiter::Engine, rejection::Problem,
+    Claim, ConfigError, Reason, Rejection, WhenFull, dump::Kind, limiter::Engine,
+    rejection::Problem,
 };
 
 // Aligned away from the `Arc`'s count, as the engine is.
 #[repr(align(64))]
 #[derive(Debug)]
 pub(crate) struct Buckets {
-    /// It has the queue, and counts the drops and those admitted from the queue.
+    /// It has the queue and the counters.
     pub(crate) engine: Arc<Engine>,
     pub(super) pace: Pace,
     born: Instant,
     max_keys: usize,
     /// Futures that are in the queue, or have yet to learn that they are not.
     pub(super) waiting: AtomicUsize,
-    /// Calls that were charged, and that the engine counts too.
-    pub(super) recounted: AtomicU64,
     common: Common,
     keys: Mutex<Keys>,
 }
@@ -41,10 +40,7 @@ pub(crate) struct Buckets {
 /// The bucket of those with no key.
 #[repr(align(64))]
 #[derive(Debug, Default)]
-struct Common {
-    full_at: AtomicU64,
-    taken: AtomicU64,
-}
+struct Common(AtomicU64);
 
 impl Buckets {
     #[track_caller]
@@ -61,12 +57,11 @@ impl Buckets {
             ))
         })?;
         Ok(Self {
-            engine: Engine::for_lanes(name, queue),
+            engine: Engine::without_slots(Kind::Rate, name, queue),
             pace,
             born: Instant::now(),
             max_keys: rate.max_keys,
             waiting: AtomicUsize::new(0),
-            recounted: AtomicU64::new(0),
             common: Common::default(),
             keys: Mutex::default(),
         })
@@ -82,6 +77,26 @@ impl Buckets {
         self.pace.ticks(at.saturating_duration_since(self.born))
     }
 
+    /// The refusals that no wait would help.
+    #[inline]
+    pub(super) fn rules_out(&self, claim: &Claim, now: Instant) -> Option<Reason> {
+        if claim.units() > self.pace.most_cost {
+            return Some(Reason::Cost);
+        }
+        claim.due_by().is_some_and(|deadline| deadline <= now).then_some(Reason::Deadline)
+    }
+
+    #[inline]
+    pub(super) fn has_equals_waiting(&self, claim: &Claim) -> bool {
+        self.waiting.load(Acquire) > 0 && self.engine.has_equals_waiting(claim)
+    }
+
+    /// Charges a newcomer and counts it as admitted, if the rate allows.
+    #[inline]
+    pub(super) fn pass(&self, claim: &Claim, now: Instant) -> bool {
+        self.take(claim, self.ticks(now)).map(|()| self.engine.pass()).is_ok()
+    }
+
     /// Charges a claim as of `now`.
     #[inline]
     pub(super) fn take(&self, claim: &Claim, now: Ticks) -> Result<(), Denial> {
@@ -89,21 +104,20 @@ impl Buckets {
         if let Some(key) = claim.hashed_key() {
             return self.keys().charge(key, now, self.max_keys, charge);
         }
-        let Common { full_at, taken } = &self.common;
+        let Common(full_at) = &self.common;
         let mut seen = full_at.load(Relaxed);
         while let Err(latest) =
             full_at.compare_exchange(seen, charge(seen).map_err(Denial::UsedUp)?, Relaxed, Relaxed)
         {
             seen = latest;
         }
-        taken.fetch_add(1, Relaxed);
         Ok(())
     }
 
     /// Whether a claim could be charged at `now`, if `ahead` were charged first.
     pub(super) fn peek(&self, claim: &Claim, now: Ticks, ahead: u128) -> Result<(), Denial> {
         let full_at = match claim.hashed_key() {
-            None => self.common.full_at.load(Relaxed),
+            None => self.common.0.load(Relaxed),
             Some(key) => {
                 let mut keys = self.keys();
                 let full_at = keys.full_at(key);
@@ -137,12 +151,5 @@ impl Buckets {
     pub(super) fn advise(&self, rejection: Rejection, claim: &Claim) -> Rejection {
         let wait = self.outlook(claim, Instant::now()).map(|(_, wait)| wait);
         rejection.for_another(wait.unwrap_or_default())
-    }
-
-    pub(super) fn stats(&self) -> Stats {
-        let taken = self.common.taken.load(Relaxed) + self.keys().taken;
-        let mut stats = self.engine.stats();
-        stats.admitted += taken.saturating_sub(self.recounted.load(Relaxed));
-        stats
     }
 }

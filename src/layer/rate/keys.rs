@@ -17,7 +17,7 @@ pub(super) struct Keys {
     /// Each key once, under a time no later than its true one. A call leaves this alone, and the
     /// time is corrected when it comes up.
     expiries: BinaryHeap<Reverse<(Ticks, u64)>>,
-    pub(super) taken: u64,
+    calls: u64,
 }
 
 /// Why a key was not charged, and when it may be.
@@ -53,8 +53,8 @@ impl Keys {
             self.full_at.insert(key, full_at);
             self.expiries.push(Reverse((full_at, key)));
         }
-        self.taken += 1;
-        if self.taken.is_multiple_of(TIDY_EVERY) {
+        self.calls += 1;
+        if self.calls.is_multiple_of(TIDY_EVERY) {
             self.tidy(now);
         }
         Ok(())

@@ -6,10 +6,7 @@ mod paced;
 mod quota;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::Ordering::{Acquire, Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -109,7 +106,7 @@ impl<C> RateLimitLayer<C> {
     /// The rate's queue and counters, now. It has no slots, so `limit` is `usize::MAX`, and calls
     /// that have started are not in `in_flight`.
     pub fn stats(&self) -> Stats {
-        self.buckets.stats()
+        self.buckets.engine.stats()
     }
 
     /// How many keys it holds. Those that have expired are forgotten as later calls come.
@@ -150,10 +147,25 @@ impl<S, C> RateLimit<S, C> {
         }
     }
 
-    /// `max_wait` is the longest wait, whoever set it.
+    /// The whole of a usual call: the inner service, if it may be called this instant. Otherwise
+    /// its error, if it has failed.
     #[inline]
-    pub(crate) fn start<Req>(
+    pub(crate) fn admit_now<Req>(&mut self, claim: &Claim) -> Result<&mut S, Option<S::Error>>
+    where
+        S: Service<Req>,
+    {
+        let now = Instant::now();
+        if self.buckets.rules_out(claim, now).is_some() || self.buckets.has_equals_waiting(claim) {
+            return Err(None);
+        }
+        self.callee.ready_if(|| self.buckets.pass(claim, now))
+    }
+
+    /// Takes over from [`Self::admit_now`]. `max_wait` gives the longest wait, whoever set it.
+    #[inline(never)]
+    pub(crate) fn start_slowly<Req>(
         &mut self,
+        error: Option<S::Error>,
         claim: &Claim,
         max_wait: impl FnOnce(&Engine) -> Option<Duration>,
         request: Req,
@@ -162,20 +174,15 @@ impl<S, C> RateLimit<S, C> {
         S: Service<Req>,
     {
         let (buckets, now) = (&*self.buckets, Instant::now());
-        if claim.units() > buckets.pace.most_cost {
-            return self.refuse(self.buckets.engine.refuse(Reason::Cost));
-        }
-        if claim.due_by().is_some_and(|deadline| deadline <= now) {
-            return self.refuse(self.buckets.engine.refuse(Reason::Deadline));
-        }
-        if buckets.waiting.load(Acquire) > 0 && buckets.engine.has_equals_waiting(claim) {
-            return self.hold_back(claim, now, max_wait(&buckets.engine), request);
-        }
-        match self.callee.call_if(request, || buckets.take(claim, buckets.ticks(now)).is_ok()) {
-            Ok(future) => {
-                buckets.engine.report_pass();
-                Started::Running(future, None)
+        let called = match (error, buckets.rules_out(claim, now)) {
+            (None, Some(reason)) => return self.refuse(buckets.engine.refuse(reason)),
+            (None, None) if !buckets.has_equals_waiting(claim) => {
+                self.callee.call_shared_if(request, || buckets.pass(claim, now))
             }
+            (error, _) => Err((request, error)),
+        };
+        match called {
+            Ok(future) => Started::Running(future, None),
             Err((_, Some(error))) => {
                 buckets.engine.refuse(Reason::Closed);
                 self.callee.fail(error)
@@ -185,7 +192,6 @@ impl<S, C> RateLimit<S, C> {
     }
 
     /// Queues or refuses a call that cannot be made this instant.
-    #[inline(never)]
     fn hold_back<Req>(
         &mut self,
         claim: &Claim,
@@ -204,7 +210,6 @@ impl<S, C> RateLimit<S, C> {
                 return self.refuse(refusal(buckets.explain(denial, now)));
             }
             // Within the rate, for a service that was not made ready.
-            buckets.recounted.fetch_add(1, Relaxed);
             let arrival = engine.arrive(&Claim::new(), Wants::Now(Lane::SLOTS));
             return self.callee.start(arrival, || max_wait, request, |_, _| None);
         }
@@ -256,6 +261,11 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let claim = self.describe.describe(&request);
-        ResponseFuture::new(self.start(&claim, Engine::max_wait, request))
+        match self.admit_now(&claim) {
+            Ok(inner) => ResponseFuture::new(Started::Running(inner.call(request), None)),
+            Err(error) => {
+                ResponseFuture::new(self.start_slowly(error, &{ claim }, Engine::max_wait, request))
+            }
+        }
     }
 }

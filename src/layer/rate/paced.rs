@@ -3,10 +3,7 @@
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::Ordering::{Relaxed, Release},
-    },
+    sync::{Arc, atomic::Ordering::Release},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -72,8 +69,7 @@ impl Paced {
                         return Poll::Ready(Err(Failure::NotReady(error)));
                     }
                     Poll::Ready(Ok(())) if self.buckets.take(&self.claim, due).is_ok() => {
-                        self.buckets.recounted.fetch_add(1, Relaxed);
-                        break Some(self.waiter.take_turn());
+                        break Some(self.waiter.take_turn().map(Permit::spent));
                     }
                     // A newcomer of a higher priority got there first.
                     Poll::Ready(Ok(())) => {}
