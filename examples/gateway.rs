@@ -23,7 +23,7 @@ use support::{
     catalog::{self, Catalog, CatalogServer, Query, Rows},
     net::{self, Client},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::{
     Request, Response, Status,
     transport::{Channel, Endpoint, Server, server::TcpIncoming},
@@ -121,17 +121,18 @@ async fn main() -> Result<(), BoxError> {
         .layer(rate); // last, so outside: a request over its rate takes no slot
     let client = Client::new(net::spawn(app).await?);
 
-    println!("Each tenant may make 50 searches a second. Each line is half a second.\n");
-    println!("polite tenant, 20/s     | greedy tenant, 200/s    | back end b");
-    println!("{0} | {0} | health calls breaker", "whole partial 429 other");
-    let (shard, breaker) = (&shards[1], &breakers[1]);
+    println!("Each tenant may make 50 searches a second.\n");
+    println!("      | polite tenant           | greedy tenant           | back end b");
+    println!(" time | {0} | {0} | health calls breaker", "whole partial 429 other");
+    let (shard, breaker, start) = (&shards[1], &breakers[1], Instant::now());
     for tick in 0..12 {
         let is_down = (2..7).contains(&tick);
         shard.is_down.store(is_down, Relaxed);
         let (polite, greedy) =
             tokio::join!(load(&client, "polite", 10), load(&client, "greedy", 100));
         let (health, calls) = (if is_down { "down" } else { "up" }, shard.calls.swap(0, Relaxed));
-        println!("{polite} | {greedy} | {health:<6} {calls:>5} {:?}", breaker.state());
+        let (time, state) = (start.elapsed().as_secs_f64(), breaker.state());
+        println!("{time:>4.1}s | {polite} | {greedy} | {health:<6} {calls:>5} {state:?}");
     }
     println!("\nThe breaker spared b {} calls.", breaker.stats().dropped);
     println!("The gateway's limit is now {}.", gateway.stats().limit);
