@@ -91,7 +91,7 @@ impl fmt::Display for Reason {
             Self::Full => "every slot is taken and there is no room to wait",
             Self::Evicted => "other work took its place in the queue",
             Self::Timeout => "it waited too long",
-            Self::Deadline => "its deadline cannot be met",
+            Self::Deadline => "its deadline has passed, or cannot be met",
             Self::Closed => "it is closed",
             Self::Cancelled => "it was cancelled before it started",
             Self::UploadBudget => "too many bytes are held for waiting uploads",
@@ -187,6 +187,7 @@ pub(crate) enum Problem {
     ZeroBatchLimit,
     ZeroKeyLimit,
     ZeroBound,
+    KeylessJobs(usize),
     #[cfg(any(feature = "rate", feature = "breaker"))]
     Said(&'static str),
     /// The bits of an `f64`.
@@ -252,6 +253,10 @@ impl fmt::Display for ConfigError {
             ),
             Problem::ZeroKeyLimit => f.write_str(
                 "`per_key(0)` would refuse everything that has a key; use 1 or more, or leave it out",
+            ),
+            Problem::KeylessJobs(slots) => write!(
+                f,
+                "`per_key({slots})` would bound nothing, since jobs have no keys; leave it out"
             ),
             Problem::ZeroBatchLimit => {
                 f.write_str("a limit of 0 would never start anything; use 1 or more")

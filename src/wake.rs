@@ -64,9 +64,19 @@ impl Hold {
 impl Drop for Hold {
     #[inline]
     fn drop(&mut self) {
-        HOLDS.set(HOLDS.get() - 1);
+        struct Release;
+
+        impl Drop for Release {
+            #[inline]
+            fn drop(&mut self) {
+                HOLDS.set(HOLDS.get() - 1);
+            }
+        }
+
+        // It lasts through the errands, or one that took a hold would run the rest recursively.
+        let _release = Release;
         let next = || PUT_OFF.try_with(|list| list.borrow_mut().pop_front()).ok().flatten();
-        if HOLDS.get() == 0 {
+        if HOLDS.get() == 1 {
             std::iter::from_fn(next).for_each(Errand::run);
         }
     }

@@ -1,7 +1,7 @@
 //! How many slots a limiter has.
 
 use super::adaptive::Adaptation;
-use crate::rejection::Problem;
+use crate::{dump::Kind, rejection::Problem};
 
 const DEFAULT_MAX: usize = 4096;
 
@@ -73,10 +73,13 @@ impl From<usize> for Checked {
 }
 
 impl Limit {
-    pub(super) fn check(self) -> Result<Checked, Problem> {
+    pub(super) fn check(self, kind: Kind) -> Result<Checked, Problem> {
         let min = self.min.unwrap_or(1);
         let max = self.max.unwrap_or(DEFAULT_MAX.max(min));
         match self.fixed {
+            _ if kind != Kind::Limiter && self.per_key.is_some() => {
+                Err(Problem::KeylessJobs(self.per_key.unwrap_or_default()))
+            }
             _ if self.per_key == Some(0) => Err(Problem::ZeroKeyLimit),
             Some(0) => Err(Problem::ZeroLimit),
             Some(limit) if self.min.or(self.max).is_some() => Err(Problem::BoundedFixed(limit)),

@@ -122,7 +122,7 @@ impl Limiter {
         limit: Limit,
         when_full: WhenFull,
     ) -> Result<Self, ConfigError> {
-        let checked = limit.check().map_err(|problem| ConfigError::new(&name, problem))?;
+        let checked = limit.check(kind).map_err(|problem| ConfigError::new(&name, problem))?;
         let engine = Engine::build(kind, name, checked, when_full);
         engine.state.lock().key_limit = limit.per_key;
         Ok(Self { engine })

@@ -20,7 +20,7 @@ impl Engine {
     /// name's metric handles as they are.
     #[track_caller]
     pub(crate) fn for_batch(name: Arc<str>, limit: Limit) -> Result<Arc<Self>, ConfigError> {
-        let limit = limit.check().map_err(|problem| match problem {
+        let limit = limit.check(crate::dump::Kind::Group).map_err(|problem| match problem {
             Problem::ZeroLimit => ConfigError::new(&name, Problem::ZeroBatchLimit),
             problem => ConfigError::new(&name, problem),
         })?;

@@ -174,3 +174,13 @@ fn the_largest_settings_work() {
         assert_eq!(group.wait().await.unwrap(), [0, 1]);
     });
 }
+
+#[test]
+fn a_ceiling_for_each_key_is_a_configuration_error() {
+    use tower_bounded::{Limit, Pool, WhenFull};
+    let limit = Limit::fixed(4).per_key(1);
+    let message =
+        "limiter \"g\": `per_key(1)` would bound nothing, since jobs have no keys; leave it out";
+    assert_eq!(Group::<(), ()>::try_new("g", limit).unwrap_err().to_string(), message);
+    assert_eq!(Pool::try_new("g", limit, WhenFull::Wait).unwrap_err().to_string(), message);
+}
