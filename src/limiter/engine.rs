@@ -1,12 +1,9 @@
-//! The shared heart of a limiter: the lock-free path, the lock, and what follows unlocking.
+//! The shared heart of a limiter: arriving and releasing, without the lock where that can be.
 
 use std::{
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
-
-use smallvec::SmallVec;
-use tokio::time::Instant;
 
 use super::{
     berth::Home,
@@ -17,7 +14,7 @@ use super::{
     permit::{Permit, Share},
     policy::{Queue, WhenFull},
     stall::Stalls,
-    state::{Decision, Notice, Phase, State, Step, Wants},
+    state::{Decision, Phase, State, Wants},
     tenants::TenantId,
     waiter::Waiter,
 };
@@ -30,7 +27,6 @@ use crate::{
     },
     slots::{EVERY_CALL, Take},
     sync::Mutex,
-    wake::wake,
 };
 
 /// How an arrival ended, so far.
@@ -48,7 +44,7 @@ pub(crate) struct Engine {
     pub(super) slots: Home,
     // Statistics only, so they are not loom's.
     pub(super) dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
-    aborted: std::sync::atomic::AtomicU64,
+    pub(super) aborted: std::sync::atomic::AtomicU64,
     /// Admissions that took no slot.
     pub(super) passed: std::sync::atomic::AtomicU64,
     pub(super) state: Mutex<State>,
@@ -60,7 +56,7 @@ pub(crate) struct Engine {
     pub(super) ledger: Ledger,
     pub(super) listing: Listing,
     pub(super) kind: Kind,
-    log: Log,
+    pub(super) log: Log,
     when_full: WhenFull,
     name: Arc<str>,
 }
@@ -285,7 +281,7 @@ impl Engine {
 
     /// The meter reads a berth's permits for itself.
     #[inline]
-    fn count_permits(&self, returned: usize, taken: usize) {
+    pub(super) fn count_permits(&self, returned: usize, taken: usize) {
         if let Home::Own(_) = self.slots {
             self.meter.shift(Level::InFlight, returned, taken);
         }
@@ -368,75 +364,6 @@ impl Engine {
             dropped: drops.iter().sum(),
             aborted: self.aborted.load(Relaxed),
             drops,
-        }
-    }
-
-    /// Changes the state under the lock, then tells the world.
-    #[inline]
-    pub(super) fn step<R>(&self, change: impl FnOnce(&mut State, &mut Step<'_>) -> R) -> R {
-        let mut step = Step {
-            slots: &self.slots,
-            now: Instant::now(),
-            notices: SmallVec::new(),
-            taken: 0,
-            aborted: 0,
-        };
-        let mut state = self.state.lock();
-        let before = (state.waiters.queued(), state.surplus, state.limit);
-        #[cfg(feature = "redis")]
-        if state.lease.is_some() {
-            state.follow_lease(&mut step);
-        }
-        let result = change(&mut state, &mut step);
-        self.finish(state, &mut step, before);
-        result
-    }
-
-    #[inline]
-    fn finish(
-        &self,
-        mut state: crate::sync::MutexGuard<'_, State>,
-        step: &mut Step<'_>,
-        (queued, surplus, limit): (usize, usize, usize),
-    ) {
-        state.settle(step);
-        self.meter.shift(Level::InFlight, surplus, state.surplus);
-        self.count_permits(0, step.taken);
-        self.meter.shift(Level::Queued, queued, state.waiters.queued());
-        for notice in &step.notices {
-            if let Some((Err(reason), _)) = notice.ended {
-                self.dropped[reason as usize].fetch_add(1, Relaxed);
-            }
-        }
-        if step.aborted > 0 {
-            self.aborted.fetch_add(step.aborted, Relaxed);
-        }
-        let new_limit = state.limit;
-        // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
-        drop(state);
-        if new_limit != limit && self.kind != Kind::Group {
-            self.log.limit_moved(&self.name, limit, new_limit);
-        }
-        step.notices.iter().filter_map(|notice| notice.ended).for_each(|(end, _)| self.note(end));
-        if self.meter.is_recorded() {
-            self.report(step);
-        }
-        for Notice { waker, .. } in &mut step.notices {
-            wake(waker.take());
-        }
-    }
-
-    fn report(&self, step: &Step<'_>) {
-        let mut ended = step.notices.iter().filter_map(|notice| notice.ended).peekable();
-        if ended.peek().is_none() || step.aborted > 0 {
-            self.meter.report(Report::aborted(step.aborted).with_levels());
-        }
-        while let Some((answer, since)) = ended.next() {
-            let report = answer
-                .map_or_else(|why| Report::dropped(why, 1), |()| Report::admitted(1))
-                .waited(step.now.saturating_duration_since(since));
-            let is_last = ended.peek().is_none();
-            self.meter.report(if is_last { report.with_levels() } else { report.without_levels() });
         }
     }
 }

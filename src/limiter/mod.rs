@@ -26,6 +26,7 @@ mod provisional;
 mod rates;
 mod stall;
 mod state;
+mod step;
 #[cfg(feature = "task")]
 mod tasks;
 mod tenants;

@@ -6,7 +6,6 @@
 use std::task::Waker;
 
 use slab::Slab;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
@@ -17,6 +16,7 @@ use super::{
     lane::Lane,
     list::Id,
     policy::{End, Order, Queue},
+    step::{Notice, Step},
     tenants::TenantId,
     wait_list::{Shedding, Standing, WaitList},
 };
@@ -58,24 +58,6 @@ pub(super) enum Decision {
     Admit(Instant),
     Queue(Id, Instant),
     Refuse(Reason),
-}
-
-/// Something to do once the lock is released.
-pub(super) struct Notice {
-    pub(super) waker: Option<Waker>,
-    /// How a wait ended, and when it began.
-    pub(super) ended: Option<(Result<(), Reason>, Instant)>,
-}
-
-/// One visit to the lock: its inputs, and what it leaves to do.
-pub(super) struct Step<'a> {
-    pub(super) slots: &'a Slots,
-    pub(super) now: Instant,
-    pub(super) notices: SmallVec<[Notice; 2]>,
-    /// Permits handed out during this step.
-    pub(super) taken: usize,
-    /// Exchanges that failed. They had been admitted.
-    pub(super) aborted: u64,
 }
 
 #[derive(Debug)]

@@ -16,7 +16,8 @@ use super::{
     lane::Lane,
     list::Id,
     permit::{Permit, Share},
-    state::{State, Step},
+    state::State,
+    step::Step,
     wait_list::{Entry, Standing},
 };
 use crate::{Reason, Rejection, observe::census::Site, wake::discard};

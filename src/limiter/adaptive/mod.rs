@@ -20,11 +20,7 @@ use self::{
     backlog::Levels,
     controller::{Call, Controller},
 };
-use super::{
-    engine::Engine,
-    list::Id,
-    state::{State, Step},
-};
+use super::{engine::Engine, list::Id, state::State, step::Step};
 use crate::{
     ConfigError,
     observe::Report,

@@ -14,7 +14,8 @@ pub(crate) use self::lease::{Ask, Grant};
 use super::{
     Claim, Engine, Lane, Wants, WhenFull,
     policy::End,
-    state::{Notice, Phase, State, Step},
+    state::{Phase, State},
+    step::{Notice, Step},
     wait_list::Shedding,
 };
 use crate::{Reason, observe::Report};
