@@ -38,7 +38,7 @@ pub use self::{
     future::ResponseFuture,
     permit::RequestPermit,
     service::Http,
-    settings::HttpLayer,
+    settings::{HasQueue, HasSlots, HttpLayer},
 };
 #[cfg(doc)]
 use crate::{CeilingLayer, QueueLayer};
