@@ -129,9 +129,8 @@ impl Trial {
     }
 
     fn see_error(self, error: Option<&(dyn Error + 'static)>) {
-        if !error.is_some_and(is_our_refusal) {
-            self.ticket.end(Outcome::Failure);
-        }
+        let is_ours = error.is_some_and(is_our_refusal);
+        self.ticket.end(if is_ours { Outcome::Ignored } else { Outcome::Failure });
     }
 }
 
@@ -215,6 +214,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for GuardedBody<B> {
                 }
                 Some(Ok(None)) | None => trial.ticket.end(Outcome::Success),
             }
+        } else if let Some(trial) = this.trial {
+            trial.ticket.deliver();
         }
         Poll::Ready(frame)
     }

@@ -151,6 +151,52 @@ async fn a_probe_that_streams_for_ever_still_closes_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn callers_that_read_one_message_and_leave_still_close_it() {
+    let layer = opened(Breaker::new());
+    advance(SECOND).await;
+    let mut probe = send(&layer, GRPC, endless()).await;
+    probe.frame().await.unwrap().unwrap();
+    assert_eq!(layer.state(), HalfOpen);
+    drop(probe);
+    assert_eq!(layer.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_whose_trailers_are_ignored_tells_nothing() {
+    let layer = opened(Breaker::new());
+    advance(SECOND).await;
+    let ignore = |_, fields: &HeaderMap| fields.get("grpc-status").map(|_| Outcome::Ignored);
+    let http = layer.clone().http().classify(ignore);
+    send_to(&http, ("/", GRPC), in_trailers(1)).await.unwrap().collect().await.unwrap();
+    assert_eq!((layer.state(), calls(&layer, "x.")), (HalfOpen, "x-".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_passes_after_a_second_even_if_nobody_looks() {
+    let layer = opened(Breaker::new());
+    advance(SECOND).await;
+    let probe = send(&layer, GRPC, endless()).await;
+    advance(SECOND).await;
+    drop(probe);
+    assert_eq!(layer.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_that_begin_far_apart_each_pass_once() {
+    let layer = opened(Breaker::new().probes(3));
+    advance(SECOND).await;
+    let _open = send(&layer, GRPC, endless()).await;
+    advance(60 * SECOND).await;
+    let long = send(&layer, GRPC, in_trailers(0)).await;
+    advance(60 * SECOND).await;
+    assert_eq!(layer.state(), HalfOpen);
+    long.collect().await.unwrap();
+    assert_eq!(layer.state(), HalfOpen);
+    calls(&layer, ".");
+    assert_eq!(layer.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn retry_after_says_when_the_probe_is_due() {
     let layer = opened(Breaker::new().backoff(100 * SECOND, 100 * SECOND));
     advance(30 * SECOND).await;

@@ -18,6 +18,7 @@ fn a_setting_that_cannot_work_is_named() {
         (fine.failure_rate(50.0), "`failure_rate(50)`"),
         (fine.failure_rate(f64::NAN), "`failure_rate(NaN)`"),
         (fine.window(Duration::ZERO), "a window of 0"),
+        (fine.slow_call(Duration::ZERO), "a `slow_call` of 0"),
         (fine.probes(0), "`probes(0)`"),
         (fine.backoff(Duration::ZERO, SECOND), "a first pause of 0"),
         (fine.backoff(2 * SECOND, SECOND), "2s is above the longest, 1s"),

@@ -134,12 +134,18 @@ impl Ticket {
         let has_failed = match outcome {
             Outcome::Success => self.is_slow(),
             Outcome::Failure | Outcome::Overload => true,
-            Outcome::Ignored => return,
+            Outcome::Ignored => return self.excuse(),
         };
         match self.pass.take() {
             Some(Pass { role: Role::Counted(_), .. }) if !has_failed => {}
             Some(pass) => self.circuit.step(|machine, now| machine.end(now, pass, has_failed)),
             None => {}
+        }
+    }
+
+    fn excuse(mut self) {
+        if let Some(pass @ Pass { role: Role::Probe { .. }, .. }) = self.pass.take() {
+            self.circuit.step(|machine, _| machine.excuse(pass));
         }
     }
 
@@ -162,13 +168,25 @@ impl Ticket {
         self.slow_at = None;
         Some(self)
     }
+
+    /// The body has given its reader some data.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn deliver(&mut self) {
+        use super::machine::Stage::{Delivering, Streaming};
+        if let Some(Pass { role: Role::Probe { stage: stage @ Streaming, .. }, .. }) =
+            &mut self.pass
+        {
+            *stage = Delivering;
+        }
+    }
 }
 
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
         if let Some(pass @ Pass { role: Role::Probe { .. }, .. }) = self.pass {
-            self.circuit.step(|machine, _| machine.excuse(pass));
+            self.circuit.step(|machine, now| machine.abandon(now, pass));
         }
     }
 }

@@ -39,8 +39,18 @@ pub(super) enum Role {
     Counted(Tenth),
     Probe {
         round: u64,
-        is_streaming: bool,
+        stage: Stage,
     },
+}
+
+/// How far a probe has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub(super) enum Stage {
+    Sent,
+    Streaming,
+    /// Its caller has been given some of the stream.
+    Delivering,
 }
 
 #[derive(Debug)]
@@ -101,7 +111,7 @@ impl Machine {
                     self.close();
                 } else if silence >= self.policy.longest_pause.max(SOUND_STREAM) && probes.out > 0 {
                     // Or a probe that hangs would keep it from ever closing.
-                    let (passed, round) = (probes.passed, probes.round + 1);
+                    let (passed, round) = (probes.passed + probes.streaming, probes.round + 1);
                     *probes = Probes { passed, round, ..Probes::default() };
                 }
             }
@@ -127,7 +137,7 @@ impl Machine {
             return Ok(Pass { era: self.era, role: Role::Call });
         };
         (probes.out, probes.latest) = (probes.out + 1, now);
-        Ok(Pass { era: self.era, role: Role::Probe { round: probes.round, is_streaming: false } })
+        Ok(Pass { era: self.era, role: Role::Probe { round: probes.round, stage: Stage::Sent } })
     }
 
     /// A response has begun well, and may yet fail. It counts as a success meanwhile, or the window
@@ -136,9 +146,9 @@ impl Machine {
     pub(super) fn begin_stream(&mut self, now: Duration, pass: &mut Pass) {
         match (&mut self.phase, &mut pass.role) {
             _ if pass.era != self.era => {}
-            (Phase::HalfOpen(probes), Role::Probe { round, is_streaming }) => {
+            (Phase::HalfOpen(probes), Role::Probe { round, stage }) => {
                 if *round == probes.round {
-                    *is_streaming = true;
+                    *stage = Stage::Streaming;
                     (probes.streaming, probes.latest) = (probes.streaming + 1, now);
                 }
             }
@@ -166,19 +176,33 @@ impl Machine {
 
     /// A call has ended with nothing to tell. If it was a probe, the next call takes its place.
     pub(super) fn excuse(&mut self, pass: Pass) {
-        if let (Phase::HalfOpen(probes), Role::Probe { round, is_streaming }) =
+        if let (Phase::HalfOpen(probes), Role::Probe { round, stage }) =
             (&mut self.phase, pass.role)
             && (pass.era, round) == (self.era, probes.round)
         {
             probes.out -= 1;
-            probes.streaming -= usize::from(is_streaming);
+            probes.streaming -= usize::from(stage != Stage::Sent);
+        }
+    }
+
+    /// A probe was dropped. One that had delivered has passed, or callers that read only the start
+    /// of each stream would never close it.
+    pub(super) fn abandon(&mut self, now: Duration, pass: Pass) {
+        // It may have streamed for long enough, with nobody looking.
+        self.catch_up(now);
+        match pass.role {
+            Role::Probe { stage: Stage::Delivering, .. } => self.end(now, pass, false),
+            _ => self.excuse(pass),
         }
     }
 
     fn pass_probe(&mut self, pass: Pass) {
         self.excuse(pass);
-        if let Phase::HalfOpen(probes) = &mut self.phase {
-            probes.passed += 1;
+        if let (Phase::HalfOpen(probes), Role::Probe { round, stage }) =
+            (&mut self.phase, pass.role)
+        {
+            // A stream of an earlier round was counted when that ended.
+            probes.passed += usize::from(round == probes.round || stage == Stage::Sent);
             if probes.passed >= self.policy.probes {
                 self.close();
             }

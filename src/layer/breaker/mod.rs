@@ -101,8 +101,8 @@ impl BreakerLayer {
     /// As [`new`](Self::new), for settings that come from outside the program.
     ///
     /// # Errors
-    /// If the failure rate is no share of the calls, the window, the probes or the first pause is
-    /// 0, or the first pause is above the longest.
+    /// If the failure rate is no share of the calls, the window, `slow_call`, the probes or the
+    /// first pause is 0, or the first pause is above the longest.
     #[track_caller]
     pub fn try_new(name: impl Into<Arc<str>>, breaker: Breaker) -> Result<Self, ConfigError> {
         let name = name.into();

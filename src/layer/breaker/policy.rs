@@ -78,6 +78,8 @@ impl Breaker {
             Problem::FailureRate(self.failure_rate.to_bits())
         } else if self.window.is_zero() {
             Problem::Said("a window of 0 would count no call; use a longer one")
+        } else if self.slow_call == Some(Duration::ZERO) {
+            Problem::Said("a `slow_call` of 0 would fail every call; use a longer one, or none")
         } else if self.probes == 0 {
             Problem::Said("with `probes(0)` it would never close again; use 1 or more")
         } else if self.first_pause.is_zero() {
