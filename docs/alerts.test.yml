@@ -137,6 +137,46 @@ tests:
         eval_time: 20m
         exp_alerts: []
 
+  - name: every probe fails
+    interval: 1m
+    input_series:
+      - series: 'bounded_breaker_state{job="shop", name="stock", state="open"}'
+        values: 0 1 1 0 1 1 0 1 1 0 1
+      - series: 'bounded_breaker_state{job="shop", name="stock", state="half_open"}'
+        values: 0 0 0 1 0 0 1 0 0 1 0
+      - series: 'bounded_dropped_total{job="shop", name="stock", reason="breaker_open"}'
+        values: 0+500x10
+    alert_rule_test:
+      - alertname: BoundedBreakerOpen
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: shop, name: stock, severity: critical}
+            exp_annotations:
+              summary: Breaker stock has refused calls for 5 minutes without closing
+              next: >-
+                Look at the service that it calls, and at the timeout beneath it.
+                It closes by itself when its probes succeed.
+
+  - name: one breaker closes again each time, and one is no longer called
+    interval: 1m
+    input_series:
+      - series: 'bounded_breaker_state{job="shop", name="stock", state="open"}'
+        values: 0 1 1 0 1 1 0 1 1 0 1
+      - series: 'bounded_breaker_state{job="shop", name="stock", state="half_open"}'
+        values: 0+0x10
+      - series: 'bounded_dropped_total{job="shop", name="stock", reason="breaker_open"}'
+        values: 0+500x10
+      - series: 'bounded_breaker_state{job="shop", name="unused", state="open"}'
+        values: 0 1+0x9
+      - series: 'bounded_breaker_state{job="shop", name="unused", state="half_open"}'
+        values: 0+0x10
+      - series: 'bounded_dropped_total{job="shop", name="unused", reason="breaker_open"}'
+        values: 0 40+0x9
+    alert_rule_test:
+      - alertname: BoundedBreakerOpen
+        eval_time: 10m
+        exp_alerts: []
+
   - name: twenty tasks leak each minute
     interval: 1m
     input_series:

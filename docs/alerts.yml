@@ -56,6 +56,20 @@ groups:
             Take a dump before restarting. Its oldest holders, and any that are not polled or
             whose body is unread, name the line. Give that work a timeout.
 
+      # Each probe makes it half-open, and with no calls it keeps its last state.
+      - alert: BoundedBreakerOpen
+        expr: |
+          sum without (state) (bounded_breaker_state{state!="closed"}) > 0
+            and ignoring (reason) rate(bounded_dropped_total{reason="breaker_open"}[2m]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Breaker {{ $labels.name }} has refused calls for 5 minutes without closing'
+          next: >-
+            Look at the service that it calls, and at the timeout beneath it.
+            It closes by itself when its probes succeed.
+
       # The floor must rise twice running, which a burst or one step in load does not do.
       - alert: BoundedTasksRising
         expr: |

@@ -107,9 +107,11 @@ impl<C: ConnectionLike> Renewer<C> {
         let (name, had_failed) = (&**self.engine.name(), self.status.borrow().error.is_some());
         match error {
             Some(error) if !had_failed => {
-                tracing::warn!(target: "tower_bounded", name, %error, "lost Redis");
+                tracing::warn!(target: "tower_bounded", parent: None, name, %error, "lost Redis");
             }
-            None if had_failed => tracing::info!(target: "tower_bounded", name, "reached Redis"),
+            None if had_failed => {
+                tracing::info!(target: "tower_bounded", parent: None, name, "reached Redis");
+            }
             _ => {}
         }
     }

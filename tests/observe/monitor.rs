@@ -11,7 +11,7 @@ use std::{
 use metrics_exporter_prometheus as new;
 use metrics_exporter_prometheus_018 as old;
 use tokio::runtime::{Builder, Runtime};
-use tower_bounded::{Limiter, Monitor, WhenFull};
+use tower_bounded::{Breaker, BreakerLayer, Limiter, Monitor, WhenFull};
 
 use crate::exporters::Scrape;
 
@@ -136,6 +136,7 @@ fn it_ends_when_it_is_stopped_or_dropped_and_when_its_runtime_ends() {
 fn the_alerts_and_the_dashboard_ask_only_for_series_that_exist() {
     let _watched = watch("published", &mut workers(1));
     let _limiter = Limiter::new("published", 1, WhenFull::Wait);
+    let _breaker = BreakerLayer::new("published-breaker", Breaker::new());
     let series = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
         words.filter(|word| word.starts_with("bounded_")).map(String::from).collect()
