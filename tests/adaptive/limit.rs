@@ -111,3 +111,46 @@ async fn a_group_adapts_too() {
     limits.sort_unstable();
     assert!((20..=24).contains(&limits[1500]), "{}", limits[1500]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_health_check_before_the_traffic_does_not_slow_the_start() {
+    let limiter = adaptive();
+    limiter.run(async {}).await.unwrap();
+    sleep(ms(1000)).await;
+    let calls = offer(4, 1000, |_| limiter.run(async { sleep(ms(50)).await })).await;
+    assert_eq!(calls.iter().filter(|call| call.is_err()).count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_first_calls_do_not_open_the_floodgates() {
+    let (limiter, workers) = (adaptive(), Workers::new(20));
+    let call = |n| {
+        let (workers, watched) = (workers.clone(), limiter.clone());
+        limiter.run(async move {
+            if n < 4 {
+                sleep(ms(500)).await;
+            }
+            workers.serve().await;
+            watched.stats().in_flight
+        })
+    };
+    let crowds: Vec<_> = offer(6, 2000, call).await.into_iter().flatten().collect();
+    let (most, last) = (crowds.iter().max().unwrap(), crowds[crowds.len() - 200]);
+    assert!(*most <= 160 && last <= 26, "{most} at most, {last} in the end");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cold_start_into_a_hundred_times_the_capacity_is_bounded_and_recovers() {
+    let (limiter, workers) = (adaptive(), Workers::new(30));
+    let call = |_| {
+        let (workers, watched) = (workers.clone(), limiter.clone());
+        limiter.run(async move {
+            workers.serve().await;
+            watched.stats().in_flight
+        })
+    };
+    let most = offer(300, 50, call).await.into_iter().flatten().max().unwrap();
+    assert!(most <= 514, "{most}");
+    let limit = usual_limit(&limiter, offer(6, 1500, call)).await;
+    assert!((30..=36).contains(&limit), "{limit}");
+}

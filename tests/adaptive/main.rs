@@ -1,5 +1,6 @@
 //! The adaptive limit and the adaptive queue, in paused time.
 
+mod claims;
 #[cfg(feature = "axum")]
 mod http;
 mod limit;

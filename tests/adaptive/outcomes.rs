@@ -90,3 +90,23 @@ async fn ignored_streams_get_slots_of_their_own_up_to_the_maximum() {
     drop(streams);
     assert_eq!((limiter.stats().in_flight, limiter.stats().limit), (0, 4));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_an_hour_long_call_does_not_freeze_it() {
+    let (limiter, workers) = (adaptive(), Workers::new(40));
+    let call = |_| {
+        let workers = workers.clone();
+        limiter.run(async move { workers.serve().await })
+    };
+    let streams = [(); 2].map(|()| limiter.try_acquire().unwrap());
+    sleep(Duration::from_secs(3600)).await;
+    let end_them = async {
+        for stream in streams {
+            sleep(ms(55)).await;
+            drop(stream);
+        }
+    };
+    tokio::join!(offer(1, 300, call), end_them);
+    let limit = usual_limit(&limiter, offer(8, 1500, call)).await;
+    assert!((40..=48).contains(&limit), "{limit}");
+}

@@ -25,12 +25,19 @@ const RUSH_SLOTS: f64 = 20.0;
 const RUSH_STRETCH: f64 = 1.5;
 const RUSH_DEMAND: f64 = 1.1;
 const RUSH_DEPTH: f64 = 0.6;
+/// A call this many times faster than the first few shows that they were not typical.
+const RUSH_SPREAD: f64 = 12.0;
+/// A flood looks like a wide dependency until its calls fail to end, so it is trusted only so far.
+const RUSH_MOST: f64 = 512.0;
 
 /// A window lasts this many latencies and calls, and more calls if they vary widely.
 const WINDOW_LATENCIES: f64 = 1.35;
 const WINDOW_CALLS: f64 = 7.0;
 /// After a large step, fewer calls show its effect.
 const QUICK_WINDOW_CALLS: f64 = 4.4;
+/// No call counts for more latencies than this, or the end of one stream would stretch the next
+/// window to minutes.
+const LONGEST_CALL: f64 = 32.0;
 /// Bounds the time spent on readings.
 const SHORTEST_WINDOW: f64 = 0.002;
 /// The latencies that a step takes to show.
@@ -84,6 +91,8 @@ pub(super) struct Call {
     pub(super) slots: [f64; 2],
     /// Their mean over its life, which is higher if calls start and end in waves.
     pub(super) mean_slots: f64,
+    /// The mean cost of the work in flight when it ended.
+    pub(super) cost: f64,
     pub(super) filled_the_limit: bool,
     pub(super) ending: Ending,
 }
@@ -102,6 +111,9 @@ pub(super) struct Controller {
     variance: f64,
     /// The mean latency of recent successes, however fast.
     usual_seconds: f64,
+    /// What recent calls cost. A smaller step would admit neither more nor fewer of them.
+    cost: f64,
+    was_pressed: bool,
     longest_success: f64,
     successes: f64,
     /// When the first success started, and the mean latency of the first few.
@@ -129,6 +141,8 @@ impl Controller {
             seconds: 0.0,
             variance: 0.25,
             usual_seconds: 0.005,
+            cost: 1.0,
+            was_pressed: false,
             longest_success: 0.005,
             successes: 0.0,
             start: None,
@@ -150,6 +164,13 @@ impl Controller {
 
     /// Someone found no slot.
     pub(super) fn press(&mut self, now: f64, queued: f64, places: f64) {
+        // A health check or two may come long before the traffic, and say nothing about it.
+        if !std::mem::replace(&mut self.was_pressed, true)
+            && self.readings == 0
+            && self.start.is_some_and(|(start, first)| now - start > RUSH_LATENCIES * first)
+        {
+            (self.start, self.successes, self.window) = (None, 0.0, Window::default());
+        }
         // Work that never ends gives no readings, and must not lock everyone else out.
         if now - *self.stuck_since.get_or_insert(now) > (32.0 * self.usual_seconds).max(1.0) {
             (self.limit, self.stuck_since) = ((self.limit + 1.0).min(self.bounds.1), None);
@@ -160,6 +181,7 @@ impl Controller {
         if queued >= RUSH_DEPTH * places
             && now - start < RUSH_LATENCIES * first
             && self.last_cut < start
+            && self.limit < RUSH_MOST
             && self.limit
                 < (RUSH_DEMAND * self.demand(now, queued, seconds)).min(RUSH_SLOTS * self.successes)
         {
@@ -179,12 +201,13 @@ impl Controller {
     pub(super) fn record(&mut self, now: f64, call: Call, queued: f64) {
         let took = (now - call.started).max(1e-8);
         self.stuck_since = None;
+        self.cost += (call.cost - self.cost) / 4.0;
         if call.ending == Ending::Success {
             self.note_success(call.started, took);
         }
         let Some(seconds) = self.worth(call, took) else { return };
         let is_failure = call.ending != Ending::Success;
-        if !is_failure && call.slots[1] > self.limit && self.last_step < -0.15 {
+        if !is_failure && call.slots[1] > self.limit.max(call.cost) && self.last_step < -0.15 {
             // The last step down has yet to take hold.
             self.window.opens = self.window.opens.max(now + 0.35 * self.seconds);
             return;
@@ -198,7 +221,7 @@ impl Controller {
             _ => call.slots[0].midpoint(call.slots[1]).max(call.mean_slots),
         };
         let window = &mut self.window;
-        window.add(seconds, slots);
+        window.add(seconds.min(LONGEST_CALL * self.usual_seconds.max(self.seconds)), slots);
         window.was_full |= call.filled_the_limit;
         if is_failure {
             window.failures += 1.0;
@@ -218,6 +241,11 @@ impl Controller {
         self.usual_seconds += (took.min(most) - self.usual_seconds) / self.successes.min(32.0);
         if self.successes <= 4.0 {
             self.start = Some((self.start.map_or(started, |(at, _)| at), self.usual_seconds));
+        } else if let Some((_, first)) = &mut self.start
+            && took > *first / 500.0
+        {
+            // The first calls may have paid for connecting. One that took no time is a cache hit.
+            *first = first.min(RUSH_SPREAD * took);
         }
     }
 
@@ -289,7 +317,8 @@ impl Controller {
         let is_first = self.readings == 1;
         self.seconds += (seconds - self.seconds) * if is_first { 1.0 } else { weight(10.0) };
 
-        let hold = (self.belief.quantile(HOLD_QUANTILE) * (1.0 + HOLD_MARGIN)).round();
+        let spare = (self.cost - 1.0) / 2.0;
+        let hold = (self.belief.quantile(HOLD_QUANTILE) * (1.0 + HOLD_MARGIN) + spare).round();
         let limit = if is_first {
             self.first_step(now, queued)
         } else if window.was_full && self.last_step > 0.3 && rise > TELLING_RISE {
@@ -322,10 +351,11 @@ impl Controller {
         let error = PROBE_ERRORS * (self.variance / self.window.calls).sqrt();
         // Probes of one size could not tell a near knee and a gentle rise from a far and a steep.
         let size = if self.readings.is_multiple_of(2) { 1.0 } else { SMALL_PROBE };
-        let up = (hold * (size * (PROBE_UP + error)).exp()).round().max(hold + 1.0);
-        let down = (capacity / (PROBE_DOWN + error).exp()).round().min(capacity - 1.0).max(1.0);
+        let up = (hold * (size * (PROBE_UP + error)).exp()).round().max(hold + self.cost);
+        let down =
+            (capacity / (PROBE_DOWN + error).exp()).round().min(capacity - self.cost).max(1.0);
         let prices = [
-            PRICE_UP * (PROBE_UP + error).max((1.0 / hold).ln_1p()).min(0.4),
+            PRICE_UP * (PROBE_UP + error).max((self.cost / hold).ln_1p()).min(0.4),
             PRICE_DOWN * (capacity / down).ln().max(0.01),
         ];
         for ((regret, windows), more) in self.unprobed.iter_mut().zip(self.belief.regrets(capacity))
@@ -343,7 +373,7 @@ impl Controller {
             (limit, self.unprobed[side]) = ([up, down][side], (0.0, 0.0));
         }
         let regrown = self.belief.slots_for_best_throughput().min(MOST_REGROWTH * slots);
-        limit.min((MOST_GROWTH * slots).max(regrown).max(self.limit + 1.0))
+        limit.min((MOST_GROWTH * slots).max(regrown).max(self.limit + self.cost))
     }
 
     /// Starts a window under a new limit, after up to `settling` latencies for it to show.

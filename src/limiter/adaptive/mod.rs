@@ -88,14 +88,17 @@ impl Adaptation {
 
     fn pace(&mut self, slots: &Slots, now: f64) {
         self.timed += 1;
-        if self.timed.is_multiple_of(BATCH) {
-            let took = now - std::mem::replace(&mut self.batch_began, now);
-            let share = slots.timed_share.load(Relaxed);
-            if !BATCH_SECONDS.contains(&took) {
-                let share = f64::from(share) * 2.0 * took / BATCH_SECONDS.end();
-                slots.timed_share.store((share as u32).clamp(1, EVERY_CALL), Relaxed);
-            }
+        let took = now - self.batch_began;
+        // After a peak, a whole batch at the peak's rate of sampling could take hours.
+        if self.timed < BATCH && took <= *BATCH_SECONDS.end() {
+            return;
         }
+        if !BATCH_SECONDS.contains(&took) {
+            let share = f64::from(slots.timed_share.load(Relaxed));
+            let share = share * 2.0 * took / BATCH_SECONDS.end();
+            slots.timed_share.store((share as u32).clamp(1, EVERY_CALL), Relaxed);
+        }
+        (self.timed, self.batch_began) = (0, now);
     }
 }
 
@@ -113,6 +116,8 @@ struct Moment {
     now: f64,
     queued: f64,
     in_flight: usize,
+    /// The mean cost of the work in flight.
+    cost: f64,
 }
 
 impl Engine {
@@ -145,7 +150,8 @@ impl Engine {
         let mut start = Start::default();
         self.adapt(|adaptation, at| {
             let slots = adaptation.count(at.now, at.in_flight).max(1.0);
-            let filled_the_limit = at.in_flight >= adaptation.limit() || at.queued > 0.0;
+            let filled_the_limit =
+                at.in_flight as f64 + at.cost > adaptation.limit() as f64 || at.queued > 0.0;
             start = Start {
                 at: at.now,
                 slots,
@@ -158,11 +164,12 @@ impl Engine {
 
     fn record(&self, start: Start, ending: Ending) {
         self.adapt(|adaptation, at| {
-            let others = adaptation.count(at.now, at.in_flight.saturating_sub(1));
+            let others = adaptation.count(at.now, at.in_flight.saturating_sub(at.cost as usize));
             let slot_seconds = adaptation.slot_seconds - start.slot_seconds;
             let call = Call {
                 started: start.at,
-                slots: [start.slots, others + 1.0],
+                slots: [start.slots, others + at.cost.floor()],
+                cost: at.cost,
                 mean_slots: slot_seconds / (at.now - start.at).max(1e-6),
                 filled_the_limit: start.filled_the_limit,
                 ending,
@@ -177,9 +184,11 @@ impl Engine {
         let now = Instant::now();
         let mut state = self.state.lock();
         let (queued, in_flight) = (state.waiters.len() as f64, state.in_flight(&self.slots));
+        let cost =
+            1.0 + state.surplus as f64 / in_flight.saturating_sub(state.surplus).max(1) as f64;
         let Some(adaptation) = &mut state.adaptation else { return };
         let now = now.saturating_duration_since(adaptation.born).as_secs_f64();
-        tell(adaptation, Moment { now, queued, in_flight });
+        tell(adaptation, Moment { now, queued, in_flight, cost });
         if adaptation.limit() == state.limit {
             return;
         }
