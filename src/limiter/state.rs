@@ -316,6 +316,10 @@ impl State {
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
         self.saving_for.take_if(|saved| *saved == id);
+        #[cfg(feature = "redis")]
+        if self.lease.is_some() && matches!(answer, Err(Reason::Timeout | Reason::Deadline)) {
+            self.keep_place(step, self.waiters[id].claim.cost);
+        }
         self.pace.depart(step.now, self.waiters.len(), self.limit);
         let entry = &mut self.waiters[id];
         let since = std::mem::replace(&mut entry.since, step.now);

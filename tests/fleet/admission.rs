@@ -60,6 +60,19 @@ async fn a_burst_waits_beyond_the_queue_s_capacity_only_for_slots_that_come() {
 
 #[tokio::test]
 async fn a_process_that_never_waits_is_not_starved_by_one_that_queues() {
+    one_refusal_brings_a_slot(WhenFull::Reject, async |timid| timid.try_acquire().is_err()).await;
+}
+
+#[tokio::test]
+async fn a_process_whose_waits_run_out_keeps_its_place_in_the_line() {
+    let queue = tower_bounded::Queue::fifo(4).max_wait(ms(0));
+    one_refusal_brings_a_slot(queue.into(), async |timid| timid.acquire().await.is_err()).await;
+}
+
+async fn one_refusal_brings_a_slot(
+    when_full: WhenFull,
+    is_refused: impl AsyncFn(&tower_bounded::Limiter) -> bool,
+) {
     let redis = Redis::settled().await;
     let greedy = redis.join(config(4, WhenFull::Wait)).await;
     let mut callers = tokio::task::JoinSet::new();
@@ -68,8 +81,8 @@ async fn a_process_that_never_waits_is_not_starved_by_one_that_queues() {
         callers.spawn(async move { while limiter.run(tokio::time::sleep(ms(3))).await.is_ok() {} });
     }
     until("it has them all", async || greedy.limiter().stats().in_flight == 4).await;
-    let timid = redis.join(config(4, WhenFull::Reject)).await;
-    assert!(timid.limiter().try_acquire().is_err());
+    let timid = redis.join(config(4, when_full)).await;
+    assert!(is_refused(timid.limiter()).await);
     until("one try has brought a slot", async || timid.limiter().stats().limit == 1).await;
     until("the unused slot has gone back", async || {
         greedy.limiter().stats().limit == 4 && timid.limiter().stats().limit == 0

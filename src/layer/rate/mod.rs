@@ -213,7 +213,9 @@ impl<S, C> RateLimit<S, C> {
             let arrival = engine.arrive(&Claim::new(), Wants::Now(Lane::SLOTS));
             return self.callee.start(arrival, || max_wait, request, |_, _| None);
         }
-        let outlasts = |limit: Option<Duration>, wait| limit.is_some_and(|limit| wait > limit);
+        let outlasts = |limit: Option<Duration>, wait| {
+            limit.is_some_and(|limit| wait >= limit && limit < Duration::MAX)
+        };
         match buckets.outlook(claim, now) {
             Some((why, wait)) if why == Reason::KeysFull || outlasts(max_wait, wait) => {
                 return self.refuse(refusal((why, wait)));

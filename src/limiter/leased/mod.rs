@@ -158,6 +158,15 @@ impl State {
         lease.rules_out(claim.cost).then_some(Reason::NoLease)
     }
 
+    /// A waiter ran out of time. If no slot ever came for it, the process stays in the fleet's line,
+    /// or one whose waits are shorter than the line would never reach the front.
+    #[cold]
+    pub(super) fn keep_place(&mut self, step: &Step<'_>, cost: usize) {
+        if self.limit < cost {
+            self.lease().miss(step.now, cost, cost);
+        }
+    }
+
     /// Drops those who waited beyond the queue's capacity for slots that are not coming.
     fn shed_excess(&mut self, step: &mut Step<'_>) {
         let load = self.load(step);
