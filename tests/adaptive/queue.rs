@@ -79,3 +79,17 @@ async fn nobody_is_parked_for_ever() {
         assert_eq!((refused.reason(), start.elapsed()), (Reason::Timeout, ms(longest)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_that_lasts_a_while_is_served_in_time_once_it_is_over() {
+    let limiter = Limiter::new("burst", 20, Queue::adaptive(512));
+    // Five times the capacity for four service times, then half of it.
+    let call = |_| tokio::time::timeout(ms(220), limiter.run(async { sleep(ms(10)).await }));
+    let after = async {
+        sleep(ms(40)).await;
+        offer(1, 500, call).await
+    };
+    let (burst, after) = tokio::join!(offer(10, 40, call), after);
+    let served = burst.iter().chain(&after).filter(|call| matches!(call, Ok(Ok(())))).count();
+    assert_eq!(served, 900);
+}

@@ -15,6 +15,10 @@ const STALE: (f64, Duration) = (3.0, Duration::from_millis(5));
 /// The longest wait of all, for when nothing ends.
 const BACKSTOP: (f64, Duration) = (64.0, Duration::from_secs(30));
 
+/// A burst is over once endings outnumber this many times the arrivals, by more than chance would.
+const EBB_RATIO: f64 = 1.15;
+const EBB_CALLS: f64 = 10.0;
+
 /// The engine's levels at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Levels {
@@ -41,22 +45,43 @@ pub(in crate::limiter) struct Backlog {
     /// How many have joined, and how many have ended, while it has stood.
     joined: u64,
     served: u64,
+    /// How far endings have lately outrun arrivals while it has stood, and how far is enough.
+    ebb: f64,
+    enough_ebb: f64,
+    /// Whether its oldest has given up, or been about to, since it was last empty.
+    has_lost: bool,
+    /// How long the last to give up at the front had waited, unless it was shed as stale.
+    patience: Option<f64>,
 }
 
 impl Backlog {
+    /// Whether to serve the newest first. The backlog of a burst that is over goes oldest first
+    /// again, for as long as its oldest still wait.
     pub(in crate::limiter) fn is_standing(&self) -> bool {
+        self.has_stood() && (self.has_lost || self.ebb <= self.enough_ebb)
+    }
+
+    fn has_stood(&self) -> bool {
         self.standing_since.is_some()
     }
 
     pub(in crate::limiter) fn join(&mut self) {
         self.has_grown = true;
-        self.joined += u64::from(self.is_standing());
+        self.joined += u64::from(self.has_stood());
+        self.ebb = (self.ebb - EBB_RATIO).max(0.0);
     }
 
     /// The oldest gave up. If that took a while, those behind it are about to as well.
     pub(in crate::limiter) fn lose_oldest(&mut self, now: Instant, since: Instant) {
-        if self.service_seconds.is_some_and(|one| (now - since).as_secs_f64() > 2.0 * one) {
+        let (Some(one), waited) = (self.service_seconds, (now - since).as_secs_f64()) else {
+            return;
+        };
+        if waited > 2.0 * STALE.0 * one {
+            self.patience = Some(waited);
+        }
+        if waited > 2.0 * one {
             self.standing_since.get_or_insert(now);
+            self.has_lost = true;
         }
     }
 
@@ -67,9 +92,13 @@ impl Backlog {
         }
         let Some(oldest) = oldest else {
             (self.check, self.standing_since, self.joined, self.served) = (None, None, 0, 0);
+            (self.ebb, self.has_lost) = (0.0, false);
             return;
         };
-        let Some(one) = self.service_seconds.filter(|_| !self.is_standing()) else { return };
+        if let Some((one, patience)) = self.service_seconds.zip(self.patience) {
+            self.has_lost |= (levels.now - oldest).as_secs_f64() + STALE.0 * one > patience;
+        }
+        let Some(one) = self.service_seconds.filter(|_| !self.has_stood()) else { return };
         let Levels { now, queued, in_flight, .. } = levels;
         // Long enough for a few to leave, so that a queue that is draining is seen to.
         let interval = one * (3.0 / in_flight.max(1) as f64).max(0.5);
@@ -92,7 +121,11 @@ impl Backlog {
         self.slot_seconds += slots * (levels.now - last.now).as_secs_f64();
         let ended = levels.ended.saturating_sub(last.ended);
         self.endings += ended as f64;
-        self.served += if self.is_standing() { ended } else { 0 };
+        if self.has_stood() {
+            self.served += ended;
+            self.enough_ebb = EBB_CALLS + slots / 8.0;
+            self.ebb = (self.ebb + ended as f64).min(2.0 * self.enough_ebb);
+        }
         if ended > 0 && self.endings >= 3.0 {
             self.service_seconds = Some(self.slot_seconds / self.endings);
             if self.endings > (2.0 * slots).max(32.0) {
