@@ -123,7 +123,8 @@ impl Backlog {
         self.endings += ended as f64;
         if self.has_stood() {
             self.served += ended;
-            self.enough_ebb = EBB_CALLS + slots / 8.0;
+            // Calls may end in waves, and one whole wave proves nothing.
+            self.enough_ebb = EBB_CALLS + slots;
             self.ebb = (self.ebb + ended as f64).min(2.0 * self.enough_ebb);
         }
         if ended > 0 && self.endings >= 3.0 {
