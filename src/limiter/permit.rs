@@ -184,10 +184,18 @@ impl Permit {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.share()?.term.map(|(_, deadline)| deadline)
+    }
+
+    pub(super) fn cost(&self) -> usize {
+        self.share().map_or(1, |share| share.cost)
+    }
+
+    fn share(&self) -> Option<&Share> {
         match &self.0 {
-            Held::Share(share) => share.1.term.map(|(_, deadline)| deadline),
-            Held::Tracked(tracked) => tracked.permit.as_ref()?.deadline(),
-            Held::Timed(stopwatch) => stopwatch.permit.as_ref()?.deadline(),
+            Held::Share(share) => Some(&share.1),
+            Held::Tracked(tracked) => tracked.permit.as_ref()?.share(),
+            Held::Timed(stopwatch) => stopwatch.permit.as_ref()?.share(),
             _ => None,
         }
     }

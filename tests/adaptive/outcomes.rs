@@ -92,6 +92,16 @@ async fn ignored_streams_get_slots_of_their_own_up_to_the_maximum() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_costly_stream_gets_as_many_slots_of_its_own() {
+    let limiter = adaptive();
+    let stream = limiter.try_acquire_with(tower_bounded::Claim::new().cost(3)).unwrap();
+    stream.record(Outcome::Ignored);
+    assert_eq!((limiter.stats().in_flight, limiter.stats().limit), (3, 4 + 3));
+    drop(stream);
+    assert_eq!(limiter.stats().limit, 4);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_end_of_an_hour_long_call_does_not_freeze_it() {
     let (limiter, workers) = (adaptive(), Workers::new(40));
     let call = |_| {

@@ -50,6 +50,7 @@ pub(in crate::limiter) struct Stopwatch {
     /// Dropped by hand, or dropping any permit would be recursive, and so never inlined.
     pub(in crate::limiter) permit: ManuallyDrop<Option<Permit>>,
     start: Start,
+    cost: usize,
     stage: Mutex<Stage>,
 }
 
@@ -62,6 +63,7 @@ impl Stopwatch {
         Box::new(Self {
             start: engine.start(),
             engine,
+            cost: permit.cost(),
             permit: ManuallyDrop::new(Some(permit)),
             stage: Mutex::new(Stage::Running(unless_told)),
         })
@@ -91,7 +93,7 @@ impl Stopwatch {
 
     pub(in crate::limiter) fn rest(&self) {
         if self.advance(|_| Stage::Resting) != Stage::Resting {
-            self.engine.adapt(|adaptation, _| adaptation.resting += 1);
+            self.engine.adapt(|adaptation, _| adaptation.resting += self.cost);
         }
     }
 }
@@ -104,7 +106,7 @@ impl Drop for Stopwatch {
         match *self.stage.get_mut().unwrap_or_else(PoisonError::into_inner) {
             Stage::Running(ending) => self.engine.record(self.start, ending),
             Stage::Stopped => {}
-            Stage::Resting => self.engine.adapt(|adaptation, _| adaptation.resting -= 1),
+            Stage::Resting => self.engine.adapt(|adaptation, _| adaptation.resting -= self.cost),
         }
     }
 }
