@@ -281,3 +281,15 @@ fn an_exchange_loses_no_slot_and_no_wake_up() {
     race(waits, 2, 2, 1, &[trade, Release]);
     race(waits, 1, 1, 0, &[Exchange(Claim::new().key(1)), TryAcquire]);
 }
+
+#[test]
+fn a_cost_above_a_falling_adaptive_limit_keeps_within_the_maximum() {
+    loom::model(|| {
+        let limiter = Limiter::new("falling", crate::Limit::adaptive().max(4), Queue::fifo(0));
+        let _held = limiter.try_acquire().unwrap();
+        let other = limiter.clone();
+        let resize = loom::thread::spawn(move || other.set_limit(1).unwrap());
+        assert!(limiter.try_acquire_with(Claim::new().cost(4)).is_err());
+        resize.join().unwrap();
+    });
+}

@@ -340,7 +340,10 @@ impl State {
     #[inline]
     fn take(&mut self, step: &mut Step<'_>, cost: usize, tenant: TenantId) -> bool {
         self.shut_gate(step.slots);
-        let room = self.adaptation.as_ref().map_or(cost, |adaptation| adaptation.room_for(cost));
+        let room = self
+            .adaptation
+            .as_ref()
+            .map_or(cost, |adaptation| adaptation.room_for(cost, self.limit));
         if !step.slots.take_locked(room) {
             return false;
         }

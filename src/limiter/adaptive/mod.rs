@@ -72,9 +72,9 @@ impl Adaptation {
     }
 
     /// The free slots that work of this cost needs. What costs more than the limit runs alone, as
-    /// long as that keeps within the maximum.
-    pub(super) fn room_for(&self, cost: usize) -> usize {
-        let spare = self.bounds.end() - self.limit();
+    /// long as that keeps within the maximum. `in_force` is the engine's limit, which can lag ours.
+    pub(super) fn room_for(&self, cost: usize, in_force: usize) -> usize {
+        let spare = self.bounds.end() - in_force;
         cost.min(self.controller.limit()).max(cost.saturating_sub(spare))
     }
 
