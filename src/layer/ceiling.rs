@@ -188,7 +188,7 @@ where
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let claim = self.describe.describe(&request).at(self.site);
         let permit = match &self.reservation {
