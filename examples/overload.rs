@@ -71,6 +71,7 @@ async fn main() -> Result<(), BoxError> {
         }
     }
     println!("\n{}\n\np99 is of the requests that were not refused.", table.join("\n"));
+    println!("The adaptive run was told nothing, and its figures include its cold start.");
 
     if let Some((name, text)) = scrape {
         let label = format!("name=\"{name}\"");
