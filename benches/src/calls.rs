@@ -1,7 +1,6 @@
 //! One call through a ceiling or a queue.
 
 use std::{
-    convert::Infallible,
     fmt::Debug,
     hint::black_box,
     sync::Arc,
@@ -9,11 +8,9 @@ use std::{
     time::Duration,
 };
 
-use axum::{body::Body, error_handling::HandleErrorLayer};
-use http::{Request, Response, StatusCode};
 use tokio::{sync::Semaphore, task::JoinSet};
-use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt};
+use tower_bounded::{CeilingLayer, Limiter, Queue, WhenFull};
 use tower_resilience_bulkhead::BulkheadLayer;
 
 use crate::{
@@ -21,8 +18,8 @@ use crate::{
     work::Echo,
 };
 
-const MAX_WAIT: Duration = Duration::from_secs(5);
-const PLACES: usize = 256;
+pub const MAX_WAIT: Duration = Duration::from_secs(5);
+pub const PLACES: usize = 256;
 
 /// What every contender is.
 pub trait Subject<Req>: Service<Req, Future: Send, Error: Debug> + Clone + Send + 'static {}
@@ -59,7 +56,7 @@ pub fn cloned<S: Subject<Req>, Req: Blank>(
     })
 }
 
-fn queueing(name: &str, limit: usize) -> Limiter {
+pub fn queueing(name: &str, limit: usize) -> Limiter {
     Limiter::new(name, limit, Queue::fifo(PLACES).max_wait(MAX_WAIT))
 }
 
@@ -75,14 +72,50 @@ fn timing_out() -> impl Subject<u64> {
     ServiceBuilder::new().timeout(MAX_WAIT).buffer(PLACES).concurrency_limit(8).service(Echo::<1>)
 }
 
-fn queue_over_ceiling<S: Subject<u64, Error = Infallible>>(
-    limit: usize,
-    service: S,
-) -> impl Subject<u64> {
-    ServiceBuilder::new()
-        .layer(QueueLayer::new("queue", Queue::fifo(PLACES).max_wait(MAX_WAIT)))
-        .layer(CeilingLayer::new(&Limiter::new("ceiling", limit, WhenFull::Wait)))
-        .service(service)
+/// Calls a service whose only slot is held by a call that nobody polls.
+fn refused<S: Subject<u64>>(make: impl FnOnce() -> S) -> Contender {
+    timed(1, make, async |service, calls| {
+        let _held = service.ready().await.unwrap().call(0);
+        for _ in 0..calls {
+            assert!(black_box(service.clone().oneshot(0).await).is_err());
+        }
+        calls
+    })
+}
+
+macro_rules! refusals {
+    ($table:expr, $library:ident, $metrics:literal) => {
+        let limiter = $library::Limiter::new("full", 1, $library::WhenFull::Reject);
+        $table.compare(
+            Case { name: concat!("A refusal, ", $metrics), peer: SHEDDING, target: None },
+            refused(|| $library::CeilingLayer::new(&limiter).layer(Echo::<0>)),
+            refused(|| ServiceBuilder::new().load_shed().concurrency_limit(1).service(Echo::<0>)),
+        );
+    };
+}
+
+macro_rules! queue_over_a_ceiling {
+    ($table:expr, $library:ident, $metrics:literal) => {
+        let layers = |limit| {
+            let queue = $library::Queue::fifo(PLACES).max_wait(MAX_WAIT);
+            let limiter = $library::Limiter::new("ceiling", limit, $library::WhenFull::Wait);
+            ServiceBuilder::new()
+                .layer($library::QueueLayer::new("queue", queue))
+                .layer($library::CeilingLayer::new(&limiter))
+        };
+        let name = concat!("`QueueLayer` over a ceiling, free slot, ", $metrics);
+        $table.compare(
+            Case { name, peer: BUFFERING, target: None },
+            cloned(1, 1, || layers(64).service(Echo::<0>)),
+            cloned(1, 1, buffering),
+        );
+        let name = concat!("`QueueLayer` over a ceiling, 256 callers on 8 slots, ", $metrics);
+        $table.compare(
+            Case { name, peer: TIMING_OUT, target: None },
+            cloned(1, 256, || layers(8).service(Echo::<1>)),
+            cloned(1, 256, timing_out),
+        );
+    };
 }
 
 const SHEDDING: &str = "tower `LoadShed` + `ConcurrencyLimit`";
@@ -162,6 +195,31 @@ pub fn without_a_recorder(table: &mut Table) {
             cloned(threads, 256, timing_out),
         );
     }
+    for (policy, queue) in
+        [("newest first", bare::Queue::lifo(PLACES)), ("adaptive", bare::Queue::adaptive(PLACES))]
+    {
+        let name = &format!("256 callers on 8 slots, {policy}, metrics compiled out");
+        let limiter = bare::Limiter::new("bare", 8, queue.max_wait(MAX_WAIT));
+        // Those who are shed cost a call too.
+        let ours = bare::CeilingLayer::new(&limiter).layer(Echo::<1>).map_result(Ok::<_, BoxError>);
+        table.compare(
+            Case { name, peer: TIMING_OUT, target: None },
+            cloned(1, 256, || ours),
+            cloned(1, 256, timing_out),
+        );
+    }
+    let limiter = bare::Limiter::new("bare", 8, bare::WhenFull::Wait);
+    table.compare(
+        Case {
+            name: "256 callers on 8 slots, waiting ceiling, metrics compiled out",
+            peer: "tower `ConcurrencyLimit`",
+            target: None,
+        },
+        cloned(1, 256, || bare::CeilingLayer::new(&limiter).layer(Echo::<1>)),
+        cloned(1, 256, || ServiceBuilder::new().concurrency_limit(8).service(Echo::<1>)),
+    );
+    queue_over_a_ceiling!(table, bare, "metrics compiled out");
+    refusals!(table, bare, "metrics compiled out");
     let case = Case {
         name: "Cancelling one of 1,000,000 waiters",
         peer: "ours, with 10 waiters",
@@ -219,53 +277,6 @@ pub fn with_a_recorder(table: &mut Table) {
         cloned(1, 256, || CeilingLayer::new(&queueing("busy", 8)).layer(Echo::<1>)),
         cloned(1, 256, timing_out),
     );
-    table.compare(
-        Case {
-            name: "`QueueLayer` over a ceiling, free slot, recorder on",
-            peer: BUFFERING,
-            target: None,
-        },
-        cloned(1, 1, || queue_over_ceiling(64, Echo::<0>)),
-        cloned(1, 1, buffering),
-    );
-    table.compare(
-        Case {
-            name: "`QueueLayer` over a ceiling, 256 callers on 8 slots, recorder on",
-            peer: TIMING_OUT,
-            target: None,
-        },
-        cloned(1, 256, || queue_over_ceiling(8, Echo::<1>)),
-        cloned(1, 256, timing_out),
-    );
-    over_http(table);
-}
-
-/// The peer frees its slot at the headers, and watches for no stalls.
-fn over_http(table: &mut Table) {
-    let hello = service_fn(|_: Request<Body>| async {
-        Ok::<_, Infallible>(Response::new(Body::from("hello")))
-    });
-    let theirs = || {
-        ServiceBuilder::new()
-            .layer(HandleErrorLayer::new(|_: BoxError| async { StatusCode::SERVICE_UNAVAILABLE }))
-            .load_shed()
-            .buffer(PLACES)
-            .concurrency_limit(64)
-            .service(hello)
-    };
-    let peer = "axum `HandleError` + tower `LoadShed` + `Buffer` + `ConcurrencyLimit`";
-    table.compare(
-        Case { name: "`.http()` ceiling, free slot, recorder on", peer, target: None },
-        cloned::<_, Request<Body>>(1, 1, || {
-            CeilingLayer::new(&queueing("http", 64)).http().layer(hello)
-        }),
-        cloned::<_, Request<Body>>(1, 1, theirs),
-    );
-    table.compare(
-        Case { name: "`.http()` queue, ready service, recorder on", peer, target: None },
-        cloned::<_, Request<Body>>(1, 1, || {
-            QueueLayer::new("http-queue", Queue::fifo(PLACES)).http().layer(hello)
-        }),
-        cloned::<_, Request<Body>>(1, 1, theirs),
-    );
+    queue_over_a_ceiling!(table, tower_bounded, "recorder on");
+    refusals!(table, tower_bounded, "recorder on");
 }

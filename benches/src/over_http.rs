@@ -1,0 +1,151 @@
+//! One whole exchange through an `.http()` layer: the upload is read, and so is the response.
+
+use std::{convert::Infallible, hint::black_box};
+
+use axum::{
+    body::{Body, Bytes},
+    error_handling::HandleErrorLayer,
+    response::IntoResponse,
+};
+use futures::stream;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::task::JoinSet;
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+
+use crate::{
+    calls::{MAX_WAIT, PLACES, Subject, queueing},
+    harness::{Case, Contender, Table, timed},
+    work::Echo,
+};
+
+const BUFFERING: &str = "axum `HandleError` + tower `LoadShed` + `Buffer` + `ConcurrencyLimit`";
+const TIMING_OUT: &str = "axum `HandleError` + tower `Timeout` + `Buffer` + `ConcurrencyLimit`";
+const SHEDDING: &str = "axum `HandleError` + tower `LoadShed` + `ConcurrencyLimit`";
+
+#[derive(Clone, Copy)]
+enum Exchange {
+    Get,
+    Post,
+    /// A unary call with a deadline: a message up, and a message and trailers down.
+    Grpc,
+    /// A response of 100 frames.
+    Stream,
+}
+
+fn frames(count: usize, trailers: Option<HeaderMap>) -> Body {
+    let data = (0..count).map(|_| Frame::data(Bytes::from_static(b"hello")));
+    let frames = data.chain(trailers.map(Frame::trailers)).map(Ok::<_, Infallible>);
+    Body::new(StreamBody::new(stream::iter(frames)))
+}
+
+impl Exchange {
+    fn request(self) -> Request<Body> {
+        let has_upload = matches!(self, Self::Post | Self::Grpc);
+        let mut request = Request::new(if has_upload { frames(1, None) } else { Body::empty() });
+        if let Self::Grpc = self {
+            let headers = request.headers_mut();
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+            headers.insert("grpc-timeout", HeaderValue::from_static("30S"));
+        }
+        // Every server has put something there.
+        request.extensions_mut().insert(0_u8);
+        request
+    }
+
+    fn handler<const YIELDS: u8>(
+        self,
+    ) -> impl Subject<Request<Body>, Response = Response<Body>, Error = Infallible, Future: 'static>
+    {
+        service_fn(move |request: Request<Body>| async move {
+            read(request.into_body()).await;
+            Echo::<YIELDS>.call(0).await?;
+            Ok(Response::new(match self {
+                Self::Get | Self::Post => Body::from("hello"),
+                Self::Grpc => frames(1, Some(HeaderMap::new())),
+                Self::Stream => frames(100, None),
+            }))
+        })
+    }
+
+    /// Each caller is a task that clones the service for each call, and does as a router does with
+    /// the response.
+    fn through<S: Subject<Request<Body>, Response: IntoResponse + Send>>(
+        self,
+        (threads, callers): (usize, u64),
+        make: impl FnOnce() -> S,
+    ) -> Contender {
+        timed(threads, make, async move |service, calls| {
+            let each = calls.div_ceil(callers).max(16);
+            let caller = |service: S| async move {
+                for _ in 0..each {
+                    let response = service.clone().oneshot(self.request()).await.unwrap();
+                    read(response.into_response().into_body()).await;
+                }
+            };
+            (0..callers).map(|_| caller(service.clone())).collect::<JoinSet<()>>().join_all().await;
+            each * callers
+        })
+    }
+}
+
+async fn read(mut body: Body) {
+    while !http_body::Body::is_end_stream(&body)
+        && let Some(frame) = body.frame().await
+    {
+        black_box(frame.unwrap());
+    }
+}
+
+async fn unavailable(_: BoxError) -> StatusCode {
+    StatusCode::SERVICE_UNAVAILABLE
+}
+
+/// The peers free their slot at the headers, and watch for no stalls.
+pub fn exchanges(table: &mut Table, metrics: &str) {
+    let mut compare = |what: &str, peer, ours, theirs| {
+        let name = &format!("`.http()` {what}, {metrics}");
+        table.compare(Case { name, peer, target: None }, ours, theirs);
+    };
+    let errors = || ServiceBuilder::new().layer(HandleErrorLayer::new(unavailable));
+    let buffering = || errors().load_shed().buffer(PLACES).concurrency_limit(64);
+    let ceiling = |limit| CeilingLayer::new(&queueing("http", limit)).http();
+    for (what, exchange, load) in [
+        ("ceiling, GET", Exchange::Get, (1, 1)),
+        ("ceiling, GET, two threads", Exchange::Get, (2, 2)),
+        ("ceiling, POST", Exchange::Post, (1, 1)),
+        ("ceiling, gRPC with a deadline", Exchange::Grpc, (1, 1)),
+        ("ceiling, a stream of 100 frames", Exchange::Stream, (1, 1)),
+    ] {
+        let ours = exchange.through(load, || ceiling(64).layer(exchange.handler::<0>()));
+        let theirs = exchange.through(load, || buffering().service(exchange.handler::<0>()));
+        compare(what, BUFFERING, ours, theirs);
+    }
+    let get = Exchange::Get;
+    let queue = || QueueLayer::new("http-queue", Queue::fifo(PLACES)).http();
+    compare(
+        "queue, GET",
+        BUFFERING,
+        get.through((1, 1), || queue().layer(get.handler::<0>())),
+        get.through((1, 1), || buffering().service(get.handler::<0>())),
+    );
+    let timing_out = errors().timeout(MAX_WAIT).buffer(PLACES).concurrency_limit(8);
+    compare(
+        "ceiling, 256 callers on 8 slots",
+        TIMING_OUT,
+        get.through((1, 256), || ceiling(8).layer(get.handler::<1>())),
+        get.through((1, 256), || timing_out.service(get.handler::<1>())),
+    );
+    let full = Limiter::new("http-full", 1, WhenFull::Reject);
+    let _held = full.try_acquire();
+    compare(
+        "ceiling, a refusal",
+        SHEDDING,
+        get.through((1, 1), || CeilingLayer::new(&full).http().layer(get.handler::<0>())),
+        get.through((1, 1), || {
+            errors().load_shed().concurrency_limit(0).service(get.handler::<0>())
+        }),
+    );
+}
