@@ -10,11 +10,15 @@ mod format;
 mod owner;
 #[path = "fleet/proxy.rs"]
 mod proxy;
+#[path = "fleet/replies.rs"]
+mod replies;
 #[path = "fleet/restarts.rs"]
 mod restarts;
 #[path = "fleet/rig/mod.rs"]
 mod rig;
 #[path = "fleet/sharing.rs"]
 mod sharing;
+#[path = "fleet/starving.rs"]
+mod starving;
 #[path = "fleet/unreliable.rs"]
 mod unreliable;

@@ -15,12 +15,17 @@ pub struct FleetError {
 enum Cause {
     Silence(Duration),
     Format(String),
+    Nonsense { slots: usize, limit: usize },
     Redis(RedisError),
 }
 
 impl FleetError {
     pub(super) fn silence(name: &Arc<str>, waited: Duration) -> Self {
         Self { name: name.clone(), cause: Cause::Silence(waited) }
+    }
+
+    pub(super) fn nonsense(name: &Arc<str>, slots: usize, limit: usize) -> Self {
+        Self { name: name.clone(), cause: Cause::Nonsense { slots, limit } }
     }
 
     pub(super) fn redis(name: &Arc<str>, error: RedisError) -> Self {
@@ -34,7 +39,7 @@ impl FleetError {
     /// Whether Redis answered in a way that trying again will not change.
     pub(super) fn is_lasting(&self) -> bool {
         let error = match &self.cause {
-            Cause::Silence(_) => return false,
+            Cause::Silence(_) | Cause::Nonsense { .. } => return false,
             Cause::Format(_) => return true,
             Cause::Redis(error) => error,
         };
@@ -58,6 +63,10 @@ impl fmt::Display for FleetError {
                 "its keys are in format {found:?}, and this release knows only format 1; upgrade, \
                  or stop the other processes and delete the fleet's keys"
             ),
+            Cause::Nonsense { slots, limit } => write!(
+                f,
+                "Redis granted {slots} slots of a limit of {limit}, which the fleet's script cannot have done"
+            ),
             Cause::Redis(error) => write!(f, "the exchange with Redis failed: {error}"),
         }
     }
@@ -67,7 +76,7 @@ impl Error for FleetError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match &self.cause {
             Cause::Redis(error) => Some(error),
-            Cause::Silence(_) | Cause::Format(_) => None,
+            Cause::Silence(_) | Cause::Format(_) | Cause::Nonsense { .. } => None,
         }
     }
 }

@@ -58,8 +58,8 @@ end
 local function read(member)
   local record = call('HGET', members, member)
   if not record then return nil end
-  local a, b, c, d, e = string.match(record, '^(%d+) (%d+) (%d+) (%d+) (%d+)$')
-  return { sequence = a + 0, held = b + 0, need = c + 0, least = d + 0, turn_ends = e + 0 }
+  local a, b, c, d, e, f = string.match(record, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
+  return { sequence = a + 0, held = b + 0, need = c + 0, least = d + 0, turn_ends = e + 0, ticket = f + 0 }
 end
 
 local held, needed = fleet.held, fleet.need
@@ -98,16 +98,24 @@ if is_leaving and keep == 0 and not is_in_doubt then
   return { 0, 0, own_limit, 0, 0, 0, epoch, 0 }
 end
 
-before = before or { held = 0, need = 0, turn_ends = 0 }
+local function new_ticket()
+  set('ticket', fleet.ticket + 1)
+  return fleet.ticket
+end
+
+-- A ticket is kept until it has brought slots, in the line or out of it. So whoever was served
+-- longest ago goes first, and a process with rare work does not wait behind the busy ones.
+before = before or { held = 0, need = 0, turn_ends = 0, ticket = new_ticket() }
+local ticket = before.ticket
 local others = held - before.held
 needed = needed - before.need + need
 call('ZADD', expiries, now + lease, id)
 call('ZADD', limits, own_limit, id)
 if need > 0 and before.need == 0 then
-  set('ticket', fleet.ticket + 1)
-  call('ZADD', line, fleet.ticket, id)
+  call('ZADD', line, ticket, id)
 elseif need == 0 and before.need > 0 then
   call('ZREM', line, id)
+  if before.held > 0 then ticket = new_ticket() end
 end
 
 local limit = tonumber(call('ZRANGE', limits, 0, 0, 'WITHSCORES')[2])
@@ -162,8 +170,8 @@ if need > 0 and needed > slots then
   if fleet.plan ~= slots or not is_fresh then plan() end
   local rank = call('ZRANK', line, id)
   if before.turn_ends > 0 and now >= before.turn_ends and waiting > fleet.turns then
-    set('ticket', fleet.ticket + 1)
-    call('ZADD', line, fleet.ticket, id)
+    ticket = new_ticket()
+    call('ZADD', line, ticket, id)
     rank = waiting - 1
   end
   if rank < fleet.turns then
@@ -188,7 +196,7 @@ elseif now >= fleet.short and not is_leaving then
 end
 local holds = max(keep, grant) -- CEILING: the process may never hear this reply
 held = others + holds
-call('HSET', members, id, string.format('%d %d %d %d %d', sequence, holds, need, least, turn_ends))
+call('HSET', members, id, string.format('%d %d %d %d %d %d', sequence, holds, need, least, turn_ends, ticket))
 save()
 
 if need == 0 and holds == 0 then

@@ -90,7 +90,8 @@ impl<C: ConnectionLike> Renewer<C> {
             Ok(Reply { grant, processes, pause }) => {
                 let (limit, is_recovering) = (grant.limit, grant.is_recovering);
                 self.status.send_replace(Status { limit, processes, is_recovering, error: None });
-                Next { with_news: began + SPACING, without: began + jittered(pause.min(renewal)) }
+                let pause = jittered(pause.min(renewal)).max(SPACING);
+                Next { with_news: began + SPACING, without: began + pause }
             }
             Err(error) => {
                 self.status.send_modify(|status| status.error = Some(error));

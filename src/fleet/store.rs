@@ -70,6 +70,10 @@ impl<C: ConnectionLike> Store<C> {
         let (slots, share, limit, processes, pause, is_recovering, epoch, expiry) = values
             .map_err(|_| FleetError::silence(&self.name, waited))?
             .map_err(|error| FleetError::redis(&self.name, error))?;
+        // Our own limit holds even against a proxy or another script that answers nonsense.
+        if !(slots.max(1)..=ask.limit).contains(&limit) {
+            return Err(FleetError::nonsense(&self.name, slots, limit));
+        }
         self.known = (epoch, expiry);
         let grant = Grant { slots, share, limit, until, is_recovering };
         Ok(Reply { grant, processes, pause: Duration::from_millis(pause) })

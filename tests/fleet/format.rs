@@ -24,7 +24,7 @@ async fn the_keys_are_as_documented() {
     assert_eq!(redis.query::<String>(&["GET", "bounded:{fleet:db}:format"]).await, "1");
     let records: Vec<String> = redis.query(&["HVALS", "bounded:{fleet:db}:v1:members"]).await;
     let fields: Vec<_> = records[0].split(' ').collect();
-    assert_eq!((records.len(), fields.len(), &fields[1..3]), (1, 5, &["3", "3"][..]));
+    assert_eq!((records.len(), fields.len(), &fields[1..3]), (1, 6, &["3", "3"][..]));
 }
 
 #[tokio::test]

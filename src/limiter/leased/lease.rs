@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::Load;
 
 /// How long work that the queue has no place for may wait for slots that this process is owed, and
-/// how long a slot that came too late for refused work is kept for its next try.
+/// the least time that a slot which came too late for refused work is kept for its next try.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// Peaks of demand are kept for at least this long, or brief work would seem to be none.
 const WINDOW: Duration = Duration::from_millis(8);
@@ -83,6 +83,8 @@ pub(in crate::limiter) struct Lease {
     recent: (usize, Instant),
     demand: usize,
     missed: Option<Miss>,
+    /// How often a slot has been sent for, for refused work, since any work last ran.
+    tries: u32,
     overflowing_since: Option<Instant>,
 
     /// The limit that the gauge shows.
@@ -114,6 +116,7 @@ impl Lease {
             recent: (0, now),
             demand: 0,
             missed: None,
+            tries: 0,
             overflowing_since: None,
             shown: 0,
             waker: None,
@@ -156,7 +159,21 @@ impl Lease {
     }
 
     pub(super) fn miss(&mut self, now: Instant, demand: usize, cost: usize) {
+        if self.tries == 0 || self.recent_miss(now).is_none() {
+            self.tries = self.tries.saturating_add(1);
+        }
         self.missed = Some(Miss { demand, cost, since: (self.slots >= cost).then_some(now) });
+    }
+
+    /// Work is running, so the process is not starving.
+    pub(super) fn note_service(&mut self) {
+        self.tries = 0;
+    }
+
+    /// How long to keep a slot for refused work: 1, 2, 1, 4, 1, 2, 1, 8… times [`PATIENCE`]. In time
+    /// that spans any gap between requests, while the mean, which is idle time, hardly grows.
+    fn keeps_for(&self) -> Duration {
+        PATIENCE * (1 << self.tries.max(1).trailing_zeros())
     }
 
     /// True if the queue has just gone past its own capacity.
@@ -175,7 +192,7 @@ impl Lease {
     }
 
     fn recent_miss(&self, now: Instant) -> Option<Miss> {
-        let is_recent = |miss: &Miss| miss.since.is_none_or(|since| now < since + PATIENCE);
+        let is_recent = |miss: &Miss| miss.since.is_none_or(|since| now < since + self.keeps_for());
         self.missed.filter(|miss| is_recent(miss) && miss.cost <= self.limit)
     }
 

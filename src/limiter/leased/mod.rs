@@ -198,6 +198,9 @@ impl State {
         let (load, waiting) = (self.load(step), self.waiters.len());
         let lease = self.lease();
         lease.note(load.demand);
+        if load.in_flight > 0 {
+            lease.note_service();
+        }
         let has_begun_to_overflow = lease.count_waiters(step.now, waiting);
         if has_begun_to_overflow || lease.listens && lease.has_news(step.now, load.in_flight) {
             step.notices
