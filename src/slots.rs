@@ -9,7 +9,9 @@ use crate::sync::{AtomicU64, AtomicUsize};
 
 /// In `returned`: the gate is shut, so takers and releasers must come through the engine's lock.
 const SHUT: u64 = 1;
-const ONE_RETURN: u64 = 2;
+/// In `returned`: a gauge counts these permits, so releasers must bring it up to date.
+const SHOWN: u64 = 2;
+const ONE_RETURN: u64 = 4;
 pub(crate) const EVERY_CALL: u32 = 64;
 
 /// Two counters that only rise, whose difference is the number of permits out. Counting the
@@ -29,6 +31,16 @@ pub(crate) enum Take {
     Taken,
     Full,
     Shut,
+}
+
+/// Who must hear that a permit was returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Tell {
+    Nobody,
+    Gauge,
+    /// The gate is shut, and the caller must now visit the lock.
+    Engine,
 }
 
 impl Slots {
@@ -88,6 +100,12 @@ impl Slots {
         self.fits(self.taken.load(Acquire), self.returned.load(Acquire), cost)
     }
 
+    #[inline]
+    pub(crate) fn has_a_free_slot(&self) -> bool {
+        let (taken, returned) = (self.taken.load(Acquire), self.returned.load(Acquire));
+        returned & SHUT == 0 && self.fits(taken, returned, 1)
+    }
+
     /// Whether to time the call that was just admitted. The golden ratio spreads the picks evenly,
     /// in step with no pattern of requests. One that takes the last slot is always picked, since
     /// those are what a limit is judged by.
@@ -98,17 +116,31 @@ impl Slots {
         share > 0 && (lot() >> (u64::BITS - EVERY_CALL.ilog2()) < share || !self.has_room_for(1))
     }
 
-    /// Returns a permit. True if the gate is shut, and the caller must now visit the lock.
     #[inline]
-    #[must_use]
-    pub(crate) fn give_back(&self) -> bool {
-        self.returned.fetch_add(ONE_RETURN, AcqRel) & SHUT != 0
+    pub(crate) fn give_back(&self) -> Tell {
+        match self.returned.fetch_add(ONE_RETURN, AcqRel) & (SHUT | SHOWN) {
+            0 => Tell::Nobody,
+            SHOWN => Tell::Gauge,
+            _ => Tell::Engine,
+        }
+    }
+
+    /// Comes before a gauge first reads the count. As with [`Self::shut`], no return slips between.
+    #[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
+    pub(crate) fn show(&self) {
+        self.returned.fetch_or(SHOWN, AcqRel);
     }
 
     /// The flag shares a word with the returns, so each return is either counted by the next
     /// look at the slots or sees the flag. None slips between the two.
     pub(crate) fn shut(&self) {
         self.returned.fetch_or(SHUT, AcqRel);
+    }
+
+    /// For a new owner, whose gauge has yet to read the count.
+    pub(crate) fn start_afresh(&self, limit: usize) {
+        self.set_room(limit);
+        self.returned.fetch_and(!(SHUT | SHOWN), AcqRel);
     }
 
     #[inline]

@@ -11,7 +11,13 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::BoxError;
 
-use super::{AnyBody, lease::Hold, seizable::Seizable, upload::widen};
+use super::{
+    AnyBody,
+    lease::{Hold, Lease},
+    seizable::Seizable,
+    settings::Release,
+    upload::widen,
+};
 
 /// The next poll is our only sign that the client is reading. A longer frame goes out in pieces, or
 /// a steady reader would look stalled.
@@ -29,18 +35,36 @@ pin_project! {
 pin_project! {
     #[project = KindProj]
     enum Kind<B> {
-        // The body comes first, so that it is dropped while its slot is still held.
-        Served { #[pin] body: Seizable<B>, unsent: Bytes, hold: Option<Hold> },
+        Free { #[pin] body: B },
+        // Each body comes first, so that it is dropped while its slot is still held.
+        Small { #[pin] body: B, hold: Hold },
+        Large { body: Seizable<Pieces<B>>, hold: Hold },
         Refused { body: AnyBody },
         Ended,
     }
 }
+
+pin_project! {
+    struct Pieces<B> {
+        #[pin]
+        body: B,
+        unsent: Bytes,
+    }
+}
+
+type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 pub(super) fn is_small(body: &impl Body) -> bool {
     body.size_hint().exact().is_some_and(|length| length <= PIECE as u64)
 }
 
 impl<B> ResponseBody<B> {
+    /// One that holds no slot.
+    #[inline]
+    pub(super) fn free(body: B) -> Self {
+        Self { kind: Kind::Free { body } }
+    }
+
     pub(super) fn refused(body: Option<AnyBody>) -> Self {
         Self { kind: body.map_or(Kind::Ended, |body| Kind::Refused { body }) }
     }
@@ -49,18 +73,18 @@ impl<B> ResponseBody<B> {
 impl<B: Body + Send + 'static> ResponseBody<B> {
     /// `is_watched` says that the lease is on the engine's list already.
     #[inline]
-    pub(super) fn served(body: B, hold: Option<Hold>, is_watched: bool) -> Self {
-        let hold = hold.filter(|_| !body.is_end_stream());
-        let (body, handle) = if hold.is_none() || is_small(&body) {
-            (Seizable::Inline { work: body }, None)
-        } else {
-            let (body, handle) = Seizable::shared(body);
-            (body, Some(handle))
-        };
-        if let Some(hold) = &hold {
-            hold.0.begin_download(is_watched, handle);
+    pub(super) fn holding(body: B, hold: Hold, is_watched: bool) -> Self {
+        if hold.0.settings.release == Release::AtHeaders || body.is_end_stream() {
+            return Self::free(body);
         }
-        Self { kind: Kind::Served { body, unsent: Bytes::new(), hold } }
+        if is_small(&body) {
+            // It holds nothing worth seizing.
+            hold.0.begin_download(is_watched, None);
+            return Self { kind: Kind::Small { body, hold } };
+        }
+        let (body, handle) = Seizable::new(Pieces { body, unsent: Bytes::new() });
+        hold.0.begin_download(is_watched, Some(handle));
+        Self { kind: Kind::Large { body, hold } }
     }
 }
 
@@ -69,56 +93,29 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     type Error = BoxError;
 
     #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let mut kind = self.project().kind;
-        let (mut body, unsent, lease) = match kind.as_mut().project() {
-            KindProj::Served { body, unsent, hold: Some(hold) } => (body, unsent, &hold.0),
-            KindProj::Served { body, .. } => {
-                return body
-                    .with_pinned(|body| body.poll_frame(cx).map_err(Into::into))
-                    .unwrap_or(Poll::Ready(None));
+        let (lease, polled) = match kind.as_mut().project() {
+            KindProj::Free { body } => return body.poll_frame(cx).map_err(Into::into),
+            KindProj::Small { body, hold: Hold(lease) } => (&*lease, read(body, lease, cx)),
+            KindProj::Large { body, hold: Hold(lease) } => {
+                let polled = body.with(|body| read(body, lease, cx)).flatten();
+                (&*lease, polled)
             }
             KindProj::Refused { body } => return body.as_mut().poll_frame(cx),
             KindProj::Ended => return Poll::Ready(None),
         };
-        let is_large = matches!(*body, Seizable::Shared { .. });
-        let polled = if lease.revoked().is_some() {
-            None
-        } else if unsent.is_empty() {
-            // A small body is usually over with this poll, and then has no need to say so.
-            if is_large {
-                lease.download_moved();
-            }
-            body.as_mut()
-                .with_pinned(|mut body| (body.as_mut().poll_frame(cx), body.is_end_stream()))
-        } else {
-            let piece = unsent.split_to(unsent.len().min(PIECE));
-            body.with(|body| {
-                (
-                    Poll::Ready(Some(Ok(Frame::data(piece)))),
-                    unsent.is_empty() && body.is_end_stream(),
-                )
-            })
-        };
-        let last = match polled.filter(|_| lease.revoked().is_none()) {
+        let last = match polled.filter(|_| !lease.is_revoked()) {
             None => Some(Err(lease.stalled().into())),
             Some((Poll::Pending, _)) => {
-                if !is_large {
-                    lease.download_moved();
-                }
+                lease.await_body();
                 return Poll::Pending;
             }
-            Some((Poll::Ready(Some(Ok(mut frame))), false)) if !frame.is_trailers() => {
-                if let Some(data) = frame.data_mut().filter(|data| data.len() > PIECE) {
-                    *unsent = data.split_off(PIECE);
-                }
+            Some((Poll::Ready(Some(Ok(frame))), false)) if !frame.is_trailers() => {
                 lease.await_download();
                 return Poll::Ready(Some(Ok(frame)));
             }
-            Some((Poll::Ready(last), _)) => last.map(|last| last.map_err(Into::into)),
+            Some((Poll::Ready(last), _)) => last,
         };
         kind.set(Kind::Ended);
         Poll::Ready(last)
@@ -127,10 +124,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.kind {
-            // A body that was seized has not ended: it has an error to give.
-            Kind::Served { body, unsent, .. } => {
-                unsent.is_empty() && body.with(B::is_end_stream) == Some(true)
-            }
+            Kind::Free { body } => body.is_end_stream(),
+            // Had it ended at its last poll, it would have given up its slot.
+            Kind::Small { .. } | Kind::Large { .. } => false,
             Kind::Refused { body } => body.is_end_stream(),
             Kind::Ended => true,
         }
@@ -139,12 +135,56 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
-            Kind::Served { body, unsent, .. } => {
-                widen(body.with(B::size_hint).unwrap_or_default(), unsent.len())
-            }
+            Kind::Free { body } | Kind::Small { body, .. } => body.size_hint(),
+            Kind::Large { body, .. } => body.with(|body| body.size_hint()).unwrap_or_default(),
             Kind::Refused { body } => body.size_hint(),
             Kind::Ended => SizeHint::with_exact(0),
         }
+    }
+}
+
+/// The next frame, and whether the body ends with it. `None` if its slot has been taken back.
+#[inline]
+fn read(
+    mut body: Pin<&mut impl Body<Data = Bytes, Error: Into<BoxError>>>,
+    lease: &Lease,
+    cx: &mut Context<'_>,
+) -> Option<(Polled, bool)> {
+    if lease.is_revoked() {
+        return None;
+    }
+    lease.begin_reading();
+    Some((body.as_mut().poll_frame(cx).map_err(Into::into), body.is_end_stream()))
+}
+
+impl<B: Body<Data = Bytes>> Body for Pieces<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    #[inline]
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        if !this.unsent.is_empty() {
+            let piece = this.unsent.split_to(this.unsent.len().min(PIECE));
+            return Poll::Ready(Some(Ok(Frame::data(piece))));
+        }
+        this.body.poll_frame(cx).map_ok(|mut frame| {
+            if let Some(data) = frame.data_mut().filter(|data| data.len() > PIECE) {
+                *this.unsent = data.split_off(PIECE);
+            }
+            frame
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.unsent.is_empty() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        widen(self.body.size_hint(), self.unsent.len())
     }
 }
 

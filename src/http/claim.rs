@@ -1,6 +1,6 @@
 //! What an HTTP request claims: what the user's closure says, and its own `grpc-timeout`.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::swap, sync::Arc, time::Duration};
 
 use http::{HeaderName, Request, request::Parts};
 use tokio::time::Instant;
@@ -18,16 +18,10 @@ struct FirstSeen(Instant);
 
 impl Settings {
     #[inline]
-    pub(super) fn claim<B>(
-        &self,
-        mut request: Request<B>,
-        protocol: &Protocol,
-    ) -> (Request<B>, Claim) {
+    pub(super) fn claim<B>(&self, request: &mut Request<B>, protocol: &Protocol) -> Claim {
         let mut claim = Claim::new();
         if let Some(describe) = &self.describe {
-            let (parts, body) = request.into_parts();
-            claim = describe(&parts);
-            request = Request::from_parts(parts, body);
+            claim = with_parts(request, &**describe);
         }
         if *protocol != Protocol::Http
             && let Some(header) = request.headers().get(GRPC_TIMEOUT)
@@ -37,8 +31,24 @@ impl Settings {
             let FirstSeen(first) = *request.extensions_mut().get_or_insert(FirstSeen(deadline));
             claim = claim.deadline(deadline.min(first));
         }
-        (request, claim.at(self.site))
+        claim.at(self.site)
     }
+}
+
+/// A request cannot lend its `Parts`, and passing it by value would cost every request two copies.
+#[inline(never)]
+fn with_parts<B>(request: &mut Request<B>, describe: &dyn Fn(&Parts) -> Claim) -> Claim {
+    let mut parts = Request::new(()).into_parts().0;
+    (parts.method, parts.version) = (request.method().clone(), request.version());
+    let mut trade = |parts: &mut Parts| {
+        swap(&mut parts.uri, request.uri_mut());
+        swap(&mut parts.headers, request.headers_mut());
+        swap(&mut parts.extensions, request.extensions_mut());
+    };
+    trade(&mut parts);
+    let claim = describe(&parts);
+    trade(&mut parts);
+    claim
 }
 
 /// One to eight digits, and a unit. Its letter case matters: `M` is minutes and `m` milliseconds.

@@ -3,6 +3,7 @@
 use std::{
     any::Any,
     fmt,
+    mem::replace,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -21,7 +22,7 @@ use super::{
     refusal::Protocol,
     relay::Relay,
     seizable::Seizable,
-    settings::{Release, Settings},
+    settings::Settings,
     upload::{Appetite, Upload},
 };
 use crate::{
@@ -37,23 +38,22 @@ pin_project! {
     /// The future of [`Http`](super::Http). Dropping it frees its slot, or its place, at once.
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, B, F, E> {
+        // It comes first, so that it is dropped while its slot is still held.
         #[pin]
+        handler: Option<F>,
         state: State<S, B, F, E>,
         protocol: Protocol,
     }
 }
 
-pin_project! {
-    #[project = StateProj]
-    #[project_replace = StateOwned]
-    enum State<S, B, F, E> {
-        // The handler comes first, so that it is dropped while its slot is still held.
-        Running { #[pin] handler: Seizable<F>, entry: Entry },
-        // Boxed, or every request would carry room for a second copy of itself.
-        Waiting { waiting: Box<Waiting<S, B>> },
-        Failed { failure: Failure<E>, settings: Arc<Settings> },
-        Done,
-    }
+enum State<S, B, F, E> {
+    Running(Hold),
+    /// Its handler reads an upload, and can be dropped by others if that stalls.
+    Uploading(Seizable<F>, Hold),
+    // Boxed, or every request would carry room for a second copy of itself.
+    Waiting(Box<Waiting<S, B>>),
+    Failed(Failure<E>, Arc<Settings>),
+    Done,
 }
 
 /// What an admitted request holds.
@@ -167,14 +167,11 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
 }
 
 impl<S, B, F: Send + 'static, E> State<S, B, F, E> {
-    #[inline]
-    fn running(handler: F, entry: Entry) -> Self {
-        if !entry.has_upload {
-            return Self::Running { handler: Seizable::Inline { work: handler }, entry };
-        }
-        let (handler, handle) = Seizable::shared(handler);
-        entry.hold.0.watch_upload(handle);
-        Self::Running { handler, entry }
+    #[inline(never)]
+    fn uploading(handler: F, hold: Hold) -> Self {
+        let (handler, handle) = Seizable::new(handler);
+        hold.0.watch_upload(handle);
+        Self::Uploading(handler, hold)
     }
 }
 
@@ -183,6 +180,21 @@ where
     S: Service<Request<B>, Future: Send + 'static>,
     B: Any,
 {
+    /// Calls a service that is ready.
+    // Out of line, the request and the handler would each be copied once more.
+    #[inline(always)]
+    pub(super) fn call(
+        service: &mut S,
+        request: Request<B>,
+        Entry { hold, has_upload }: Entry,
+        protocol: Protocol,
+    ) -> Self {
+        if has_upload {
+            return Self::without_handler(State::uploading(service.call(request), hold), protocol);
+        }
+        Self { handler: Some(service.call(request)), state: State::Running(hold), protocol }
+    }
+
     #[inline]
     pub(super) fn new(
         started: Started<S, Request<B>, Entry>,
@@ -190,25 +202,26 @@ where
         protocol: Protocol,
     ) -> Self {
         let state = match started {
-            Started::Running(handler, entry) => State::running(handler, entry),
-            Started::Failed(failure) => State::Failed { failure, settings: settings.clone() },
+            Started::Running(handler, Entry { hold, has_upload: false }) => {
+                return Self { handler: Some(handler), state: State::Running(hold), protocol };
+            }
+            Started::Running(handler, Entry { hold, .. }) => State::uploading(handler, hold),
+            Started::Failed(failure) => State::Failed(failure, settings.clone()),
             Started::Waiting(admission, request) => {
                 let (gate, host) = (Gate::Own(admission), settings.clone());
-                return Self::waiting(gate, request, host, settings.clone(), protocol);
+                State::Waiting(Waiting::new(gate, request, host, settings.clone()))
             }
         };
-        Self { state, protocol }
+        Self::without_handler(state, protocol)
     }
 
-    pub(super) fn waiting(
-        gate: Gate<S>,
-        request: Request<B>,
-        host: Arc<Settings>,
-        settings: Arc<Settings>,
-        protocol: Protocol,
-    ) -> Self {
-        let waiting = Waiting::new(gate, request, host, settings);
-        Self { state: State::Waiting { waiting }, protocol }
+    pub(super) fn waiting(waiting: Box<Waiting<S, B>>, protocol: Protocol) -> Self {
+        Self::without_handler(State::Waiting(waiting), protocol)
+    }
+
+    #[inline(always)]
+    fn without_handler(state: State<S, B, S::Future, S::Error>, protocol: Protocol) -> Self {
+        Self { handler: None, state, protocol }
     }
 }
 
@@ -222,56 +235,103 @@ where
 {
     type Output = Result<Response<ResponseBody<ResBody>>, E>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if matches!(self.state, State::Waiting(_)) {
+            ready!(self.as_mut().poll_start(cx));
+        }
         let mut this = self.project();
-        if let StateProj::Waiting { waiting } = this.state.as_mut().project() {
-            let enter = |request: &mut _, upload, settings: &_, permit| {
-                Entry::new(request, upload, settings, permit, Ground::Admitted)
-            };
-            let next = match ready!(waiting.poll(cx, enter)) {
-                Ok((handler, entry)) => State::running(handler, entry),
-                Err(failure) => State::Failed { failure, settings: waiting.host.clone() },
-            };
-            this.state.set(next);
-        }
-        let mut output = None;
-        if let StateProj::Running { handler, entry } = this.state.as_mut().project() {
-            let lease = &entry.hold.0;
-            if entry.has_upload {
-                lease.set_responder(cx.waker());
+        let polled = match (this.handler.as_mut().as_pin_mut(), &*this.state) {
+            (Some(handler), _) => handler.poll(cx),
+            (None, State::Uploading(handler, Hold(lease))) if !lease.is_revoked() => {
+                let polled = handler.with(|handler| handler.poll(cx));
+                if matches!(polled, Some(Poll::Pending)) {
+                    lease.set_responder(cx.waker());
+                }
+                match polled {
+                    Some(polled) if !lease.is_revoked() => polled,
+                    _ => return this.state.refuse(this.protocol),
+                }
             }
-            let polled = if lease.revoked().is_none() {
-                handler.with_pinned(|handler| handler.poll(cx))
-            } else {
-                None
-            };
-            if let Some(polled) = polled.filter(|_| lease.revoked().is_none()) {
-                let result = ready!(polled);
-                outcome::record(lease, &result);
-                output = Some(result);
-            }
-        }
-        let (rejection, settings) = match (this.state.project_replace(State::Done), output) {
-            (StateOwned::Running { entry: Entry { hold, has_upload }, .. }, Some(Ok(response))) => {
-                let hold = (hold.0.settings.release == Release::AtBodyEnd).then_some(hold);
-                return Poll::Ready(Ok(
-                    response.map(|body| ResponseBody::served(body, hold, has_upload))
-                ));
-            }
-            (StateOwned::Running { entry: Entry { hold, .. }, .. }, output) => {
-                let error = output.and_then(Result::err);
-                (error.map_or_else(|| Ok(hold.0.stalled()), as_rejection)?, hold.0.settings.clone())
-            }
-            (StateOwned::Failed { failure, settings }, _) => match failure {
-                Failure::Refused(rejection) => (rejection, settings),
-                Failure::NotReady(error) => (as_rejection(error)?, settings),
-            },
-            _ => panic!("polled after completion"),
+            (None, _) => return this.state.refuse(this.protocol),
         };
-        let mut refusal = settings.refusals.respond(&rejection, this.protocol);
+        let result = ready!(polled);
+        this.handler.set(None);
+        let (hold, is_watched) = match replace(this.state, State::Done) {
+            State::Running(hold) => (hold, false),
+            State::Uploading(handler, hold) => {
+                drop(handler);
+                (hold, true)
+            }
+            _ => unreachable!("it had a handler"),
+        };
+        outcome::record(&hold.0, &result);
+        match result {
+            Ok(response) => {
+                Poll::Ready(Ok(response.map(|body| ResponseBody::holding(body, hold, is_watched))))
+            }
+            Err(error) => {
+                Poll::Ready(hold.0.settings.answer(Failure::NotReady(error), this.protocol))
+            }
+        }
+    }
+}
+
+impl<S, B, F, E> ResponseFuture<S, B, F, E>
+where
+    S: Service<Request<B>, Future = F, Error = E>,
+    B: Any,
+    F: Send + 'static,
+{
+    /// Ready once it waits no longer.
+    #[inline(never)]
+    fn poll_start(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let State::Waiting(waiting) = this.state else { return Poll::Ready(()) };
+        let enter = |request: &mut _, upload, settings: &_, permit| {
+            Entry::new(request, upload, settings, permit, Ground::Admitted)
+        };
+        *this.state = match ready!(waiting.poll(cx, enter)) {
+            Ok((handler, Entry { hold, has_upload: true })) => State::uploading(handler, hold),
+            Ok((handler, Entry { hold, .. })) => {
+                this.handler.set(Some(handler));
+                State::Running(hold)
+            }
+            Err(failure) => State::Failed(failure, waiting.host.clone()),
+        };
+        Poll::Ready(())
+    }
+}
+
+impl<S, B, F, E: Any> State<S, B, F, E> {
+    /// Ends a request that has failed or stalled.
+    #[inline(never)]
+    fn refuse<R>(&mut self, protocol: &Protocol) -> Poll<Result<Response<ResponseBody<R>>, E>> {
+        Poll::Ready(match replace(self, Self::Done) {
+            Self::Failed(failure, settings) => settings.answer(failure, protocol),
+            Self::Uploading(handler, hold) => {
+                drop(handler);
+                hold.0.settings.answer(Failure::Refused(hold.0.stalled()), protocol)
+            }
+            _ => panic!("polled after completion"),
+        })
+    }
+}
+
+impl Settings {
+    /// The response to a refusal, ours or from beneath. Any other error stays one.
+    pub(super) fn answer<R, E: Any>(
+        &self,
+        failure: Failure<E>,
+        protocol: &Protocol,
+    ) -> Result<Response<ResponseBody<R>>, E> {
+        let rejection = match failure {
+            Failure::Refused(rejection) => rejection,
+            Failure::NotReady(error) => as_rejection(error)?,
+        };
+        let mut refusal = self.refusals.respond(&rejection, protocol);
         refusal.extensions_mut().insert(Refused);
         refusal.extensions_mut().insert(rejection);
-        Poll::Ready(Ok(refusal.map(ResponseBody::refused)))
+        Ok(refusal.map(ResponseBody::refused))
     }
 }
 

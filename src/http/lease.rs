@@ -5,7 +5,7 @@ use std::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{
             AtomicBool,
-            Ordering::{AcqRel, Acquire},
+            Ordering::{AcqRel, Acquire, Relaxed},
         },
     },
     task::{Wake, Waker},
@@ -30,6 +30,8 @@ pub(super) struct Lease {
     /// It is a client's own call. Whoever sets its pace is no outside party, and never stalls.
     is_outbound: bool,
     revoked: AtomicBool,
+    /// The response body is being polled, so its client is reading. It spares each frame a lock.
+    is_being_read: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -44,14 +46,6 @@ struct State {
     work: Option<Weak<dyn Seize>>,
     responder: Option<Waker>,
     upload_reader: Option<Waker>,
-}
-
-impl State {
-    fn progress(&mut self, phase: Phase) {
-        if self.phase == phase {
-            self.stalls_at = None;
-        }
-    }
 }
 
 enum Slot {
@@ -87,6 +81,7 @@ impl Hold {
             is_unqueued: provisional.is_some(),
             is_outbound,
             revoked: AtomicBool::new(false),
+            is_being_read: AtomicBool::new(false),
             state: Mutex::new(State {
                 slot: Some(Slot::Sole(permit.timed(Ending::Cancelled))),
                 provisional,
@@ -98,31 +93,36 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let ended = State { phase: Phase::Unwatched, ..State::default() };
-        let mut state = std::mem::replace(&mut *self.0.lock(), ended);
-        if let Some(key) = state.watch.take() {
+        let mut state = self.0.lock();
+        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        let _held = (state.slot.take(), state.provisional.take(), state.responder.take());
+        let (watch, reader) = (state.watch.take(), state.upload_reader.take());
+        drop(state);
+        if let Some(key) = watch {
             self.0.engine().unwatch(key);
         }
         // An upload can outlive its slot. Its reader must poll again, to be woken without us.
-        if let Some(reader) = state.upload_reader.take() {
+        if let Some(reader) = reader {
             reader.wake();
         }
     }
 }
 
 impl Lease {
+    #[inline]
     fn engine(&self) -> &Engine {
         self.allowance.as_ref().unwrap_or(&self.settings.engine)
     }
 
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Why the request must fail, if its slot has been taken back.
+    /// Whether its slot has been taken back, and the request must fail.
     #[inline]
-    pub(super) fn revoked(&self) -> Option<Rejection> {
-        self.revoked.load(Acquire).then(|| self.stalled())
+    pub(super) fn is_revoked(&self) -> bool {
+        self.revoked.load(Acquire)
     }
 
     pub(super) fn stalled(&self) -> Rejection {
@@ -175,23 +175,40 @@ impl Lease {
         drop(state);
     }
 
-    pub(super) fn await_download(&self) {
-        let due = self.due();
-        let mut state = self.lock();
-        if state.phase == Phase::Download {
-            state.stalls_at = due;
-        }
+    /// The client has read what it was sent. One of the next two follows, unless the body ends.
+    #[inline]
+    pub(super) fn begin_reading(&self) {
+        self.is_being_read.store(true, Relaxed);
     }
 
-    /// The client has read what it was sent.
-    pub(super) fn download_moved(&self) {
-        self.lock().progress(Phase::Download);
+    pub(super) fn await_download(&self) {
+        self.end_reading(self.due());
+    }
+
+    /// The response waits for its own next frame, which is no fault of the client's.
+    pub(super) fn await_body(&self) {
+        self.end_reading(None);
+    }
+
+    #[inline]
+    fn end_reading(&self, stalls_at: Option<Instant>) {
+        let mut state = self.lock();
+        if state.phase == Phase::Download {
+            state.stalls_at = stalls_at;
+        }
+        self.is_being_read.store(false, Relaxed);
+    }
+
+    fn stalls_at_in(&self, state: &State) -> Option<Instant> {
+        state.stalls_at.filter(|_| !self.is_being_read.load(Relaxed))
     }
 
     /// Nobody waits for the upload any longer. Returns who did.
     pub(super) fn upload_moved(&self) -> Option<Waker> {
         let mut state = self.lock();
-        state.progress(Phase::Upload);
+        if state.phase == Phase::Upload {
+            state.stalls_at = None;
+        }
         state.upload_reader.take()
     }
 
@@ -210,6 +227,7 @@ impl Lease {
         Some(kept)
     }
 
+    #[inline]
     pub(super) fn keep_if_timed(&self) -> Option<Arc<Permit>> {
         let is_timed = self.engine().is_adaptive()
             && match self.lock().slot.as_ref()? {
@@ -240,13 +258,13 @@ impl Lease {
 impl Holder for Lease {
     fn stalls_at(&self) -> Option<Instant> {
         let is_in_the_way = !self.is_unqueued || self.settings.relays.has_own_waiters();
-        self.lock().stalls_at.filter(|_| is_in_the_way)
+        self.stalls_at_in(&self.lock()).filter(|_| is_in_the_way)
     }
 
     fn count(&self, census: &mut Census) {
         let state = self.lock();
         let role = if state.phase == Phase::Upload { Role::UploadUnsent } else { Role::BodyUnread };
-        if let Some(at) = state.stalls_at {
+        if let Some(at) = self.stalls_at_in(&state) {
             let since = at.checked_sub(self.settings.stall_timeout);
             census.add(role, self.settings.site, since, Scope::NONE);
         }
@@ -254,7 +272,7 @@ impl Holder for Lease {
 
     fn take_back(&self, now: Instant) -> bool {
         let mut state = self.lock();
-        if state.stalls_at.is_none_or(|at| now < at) {
+        if self.stalls_at_in(&state).is_none_or(|at| now < at) {
             return false;
         }
         let is_first_try = !self.revoked.swap(true, AcqRel);

@@ -55,7 +55,7 @@ where
     S: Service<Request<B>, Future: Send + 'static, Error: Any>,
     B: Any,
 {
-    #[inline]
+    #[inline(always)]
     pub(super) fn running(
         handler: S::Future,
         permit: Option<Permit>,
@@ -104,7 +104,7 @@ where
     S: Service<Request<B>, Future: Send + 'static, Error: Any>,
     B: Any,
 {
-    #[inline]
+    #[inline(always)]
     fn running(handler: S::Future, permit: Option<Permit>, settings: &Arc<Settings>) -> Self {
         let can_refuse = [TypeId::of::<BoxError>(), TypeId::of::<Rejection>()]
             .contains(&TypeId::of::<S::Error>());
@@ -136,15 +136,13 @@ where
                 StateProj::Running { handler, permit, settings } => {
                     let result = ready!(handler.poll(cx));
                     *permit = None;
-                    match (result, settings) {
+                    return Poll::Ready(match (result, settings) {
+                        (Ok(response), _) => Ok(response.map(ResponseBody::free)),
                         (Err(error), Some(settings)) => {
-                            State::failed(Failure::NotReady(error), settings, this.protocol)
+                            settings.answer(Failure::NotReady(error), this.protocol)
                         }
-                        (result, _) => {
-                            let pass = |body| ResponseBody::served(body, None, false);
-                            return Poll::Ready(result.map(|response| response.map(pass)));
-                        }
-                    }
+                        (Err(error), None) => Err(error),
+                    });
                 }
                 StateProj::Waiting { waiting } => match ready!(waiting.poll(cx, enter)) {
                     Ok((handler, permit)) => State::running(handler, permit, &waiting.settings),

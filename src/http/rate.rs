@@ -7,7 +7,7 @@ use http_body::Body;
 use tower::Service;
 
 use super::{Http, HttpLayer, PassingFuture, ResponseBody, refusal::Protocol, settings::HasQueue};
-use crate::{Claim, RateLimitLayer, layer::RateLimit};
+use crate::{RateLimitLayer, layer::RateLimit};
 
 impl RateLimitLayer {
     /// The same rate for axum, tonic or any HTTP service. See [`HttpLayer`].
@@ -39,7 +39,7 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: rate, settings } = self;
         let protocol = Protocol::of(request.headers());
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
@@ -51,28 +51,7 @@ where
                 protocol,
             );
         }
-        // Apart, because asking for a claim moves the whole request twice.
-        if settings.describe.is_none() && protocol == Protocol::Http {
-            let claim = Claim::new().at(settings.site);
-            return self.start(claim, request, Protocol::Http);
-        }
-        let (request, claim) = settings.claim(request, &protocol);
-        self.start(claim, request, protocol)
-    }
-}
-
-impl<S> Http<RateLimit<S>> {
-    #[inline(always)]
-    fn start<B: 'static>(
-        &mut self,
-        claim: Claim,
-        request: Request<B>,
-        protocol: Protocol,
-    ) -> PassingFuture<S, B, S::Future, S::Error>
-    where
-        S: Service<Request<B>, Future: Send + 'static, Error: 'static>,
-    {
-        let Self { inner: rate, settings } = self;
+        let claim = settings.claim(&mut request, &protocol);
         match rate.admit_now(&claim) {
             Ok(inner) => PassingFuture::running(inner.call(request), None, settings, protocol),
             Err(error) => {

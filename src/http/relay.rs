@@ -64,7 +64,7 @@ impl Relays {
         self.has_lanes.store(true, Relaxed);
         lanes.retain(|(known, _)| known.strong_count() > 0);
         let next_slot =
-            NextSlot { ceiling: Arc::downgrade(ceiling), reservation: Reservation::None };
+            NextSlot { ceiling: Arc::downgrade(ceiling), reservation: Reservation::default() };
         let lane = QueueLayer::on(queue.clone()).layer(next_slot);
         lanes.push((Arc::downgrade(ceiling), lane.clone()));
         lane
@@ -87,7 +87,7 @@ impl Service<()> for NextSlot {
         match self.ceiling.upgrade().filter(|_| Drive::current() != Some(Drive::Withdraw)) {
             Some(ceiling) => self.reservation.poll(&ceiling, &Claim::new(), cx).map(Ok),
             None => {
-                self.reservation = Reservation::None;
+                self.reservation = Reservation::default();
                 Poll::Pending
             }
         }

@@ -12,7 +12,7 @@ use tower::Service;
 
 use super::{
     ResponseBody, ResponseFuture,
-    future::{Entry, Gate, Ground},
+    future::{Entry, Gate, Ground, Waiting},
     permit::Pass,
     refusal::Protocol,
     relay::{Relay, Relayed},
@@ -65,7 +65,7 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: ceiling, settings } = self;
         let protocol = Protocol::of(request.headers());
         let waits = settings.engine.when_full() == WhenFull::Wait;
@@ -73,29 +73,21 @@ where
             (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
         });
         let engine = allowance.unwrap_or(&settings.engine);
-        let (request, claim) = match allowance {
-            None => settings.claim(request, &protocol),
-            Some(_) => (request, Claim::new().at(settings.site)),
+        let claim = match allowance {
+            None => settings.claim(&mut request, &protocol),
+            Some(_) => Claim::new().at(settings.site),
         };
         let mut arrival = ceiling.reserved();
         if arrival.is_none() && allowance.is_none() && waits {
             match Relay::begin(request.extensions(), engine) {
                 Some((Relayed::Later(relay), host)) => {
                     let gate = Gate::Relay(relay, ceiling.callee.share(), claim);
-                    return ResponseFuture::waiting(
-                        gate,
-                        request,
-                        host,
-                        settings.clone(),
-                        protocol,
-                    );
+                    let waiting = Waiting::new(gate, request, host, settings.clone());
+                    return ResponseFuture::waiting(waiting, protocol);
                 }
                 Some((Relayed::Now(Arrival::Refused(rejection)), host)) => {
-                    return ResponseFuture::new(
-                        Started::Failed(Failure::Refused(rejection)),
-                        &host,
-                        protocol,
-                    );
+                    let refused = Started::Failed(Failure::Refused(rejection));
+                    return ResponseFuture::new(refused, &host, protocol);
                 }
                 Some((Relayed::Now(admitted), _)) => arrival = Some(admitted),
                 None => {}
@@ -113,25 +105,32 @@ where
 
 impl Settings {
     /// Takes a request on from its arrival at `engine`'s slots.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start<S, B: 'static>(
         self: &Arc<Self>,
         callee: &mut Callee<S>,
         engine: &Engine,
-        mut arrival: Arrival,
-        request: Request<B>,
+        arrival: Arrival,
+        mut request: Request<B>,
         protocol: Protocol,
     ) -> ResponseFuture<S, B, S::Future, S::Error>
     where
         S: Service<Request<B>, Future: Send + 'static>,
     {
-        if let Arrival::Waiting(waiter) = &mut arrival {
-            waiter.wait_at_most(self.own_max_wait(engine));
-        }
-        let enter = |request: &mut Request<B>, permit| {
-            Entry::new(request, None, self, permit, Ground::Admitted)
+        let started = match arrival {
+            Arrival::Admitted(permit) => match callee.ready_now() {
+                Ok(inner) => {
+                    let entry = Entry::new(&mut request, None, self, permit, Ground::Admitted);
+                    return ResponseFuture::call(inner, request, entry, protocol);
+                }
+                Err(error) => callee.start_unready(error, permit, self.max_wait(engine), request),
+            },
+            Arrival::Waiting(mut waiter) => {
+                waiter.wait_at_most(self.own_max_wait(engine));
+                callee.wait(waiter, request)
+            }
+            Arrival::Refused(rejection) => callee.refuse(rejection),
         };
-        let started = callee.start(arrival, || self.max_wait(engine), request, enter);
         ResponseFuture::new(started, self, protocol)
     }
 }
@@ -165,8 +164,7 @@ where
                 ControlFlow::Continue(request) => request,
             };
         }
-        let (request, claim) = settings.claim(request, &protocol);
-        let claim = claim.cost(1);
+        let claim = settings.claim(&mut request, &protocol).cost(1);
         let terms =
             Terms { claim: &claim, max_wait: settings.own_max_wait(&queue.engine), drive: None };
         let started = queue.start(terms, request, |request| {

@@ -12,7 +12,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::{Bytes, BytesMut};
@@ -60,7 +60,9 @@ impl Appetite {
 pub(super) struct Upload {
     rest: FrameworkBody,
     ahead: Option<Box<Ahead>>,
-    watcher: Option<(Arc<Lease>, Waker)>,
+    watcher: Option<Arc<Lease>>,
+    /// Its watcher has been told that the client is keeping it waiting.
+    is_awaited: bool,
 }
 
 /// What has been read and not yet handed on.
@@ -76,11 +78,16 @@ impl Upload {
     /// Takes the body out, if it has anything to send and is of a type that can be put back.
     #[inline]
     pub(super) fn take(body: &mut dyn Any) -> Option<Self> {
-        Some(Self { rest: FrameworkBody::take(body)?, ahead: None, watcher: None })
+        Some(Self {
+            rest: FrameworkBody::take(body)?,
+            ahead: None,
+            watcher: None,
+            is_awaited: false,
+        })
     }
 
     pub(super) fn put_back(mut self, body: &mut dyn Any, lease: Option<&Arc<Lease>>) {
-        self.watcher = lease.map(|lease| (lease.clone(), lease.clone().into()));
+        self.watcher = lease.cloned();
         FrameworkBody::put(body, self);
     }
 
@@ -177,7 +184,7 @@ impl Body for Upload {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { rest, ahead, watcher } = self.get_mut();
+        let Self { rest, ahead, watcher, is_awaited } = self.get_mut();
         if let Some(ahead) = ahead {
             if let Some(chunk) = ahead.pop() {
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
@@ -186,16 +193,21 @@ impl Body for Upload {
                 return Poll::Ready(end.take().map(|end| end.map(Frame::trailers)));
             }
         }
-        let Some((lease, waker)) = watcher else { return rest.poll_frame(cx) };
-        if !lease.await_upload(cx.waker()) {
-            return match lease.revoked() {
-                Some(rejection) => Poll::Ready(Some(Err(rejection.into()))),
-                None => rest.poll_frame(cx),
-            };
+        let Some(lease) = watcher else { return rest.poll_frame(cx) };
+        // What has arrived already needs no watching.
+        let mut polled = if lease.is_revoked() { Poll::Pending } else { rest.poll_frame(cx) };
+        if polled.is_pending() {
+            if !lease.await_upload(cx.waker()) {
+                let stalled = lease.is_revoked().then(|| Some(Err(lease.stalled().into())));
+                return stalled.map_or(Poll::Pending, Poll::Ready);
+            }
+            *is_awaited = true;
+            polled = rest.poll_frame(&mut Context::from_waker(&Waker::from(lease.clone())));
         }
-        let frame = ready!(rest.poll_frame(&mut Context::from_waker(waker)));
-        lease.upload_moved();
-        Poll::Ready(frame)
+        if polled.is_ready() && std::mem::take(is_awaited) {
+            lease.upload_moved();
+        }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {
@@ -216,7 +228,7 @@ impl Body for Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some((lease, _)) = &self.watcher {
+        if let Some(lease) = self.watcher.as_ref().filter(|_| self.is_awaited) {
             lease.upload_moved();
         }
     }

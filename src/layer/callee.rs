@@ -13,7 +13,10 @@ use super::{
     admission::{Admission, Failure, Started},
     shared::{Inner, Shared},
 };
-use crate::{Permit, limiter::Arrival};
+use crate::{
+    Permit, Rejection,
+    limiter::{Arrival, Waiter},
+};
 
 #[derive(Debug)]
 pub(crate) struct Callee<S> {
@@ -41,6 +44,11 @@ impl<S> Callee<S> {
     #[inline]
     pub(super) fn was_ready(&self) -> bool {
         self.readiness == Readiness::Ready
+    }
+
+    #[inline]
+    pub(super) fn is_own(&self) -> bool {
+        matches!(self.inner, Inner::Own(_))
     }
 
     /// The service, for a call that has to wait.
@@ -74,8 +82,16 @@ impl<S> Callee<S> {
         S: Service<Req>,
     {
         if self.readiness != Readiness::Unasked {
-            self.share().lock().withdraw_if_idle();
+            self.withdraw_slowly();
         }
+    }
+
+    #[inline(never)]
+    fn withdraw_slowly<Req>(&mut self)
+    where
+        S: Service<Req>,
+    {
+        self.share().lock().withdraw_if_idle();
     }
 
     /// While futures share the service they see to its readiness, and this says that it is ready.
@@ -167,35 +183,47 @@ impl<S> Callee<S> {
         Started::Failed(Failure::NotReady(error))
     }
 
-    /// Calls the inner service now if it can be, with `prepare` given the slot. `max_wait` bounds
-    /// the wait of one that has a slot for a service that is not ready.
+    /// Calls the inner service now if it can be. `max_wait` bounds the wait of one that has a slot
+    /// for a service that is not ready.
     #[inline]
-    pub(crate) fn start<Req, G>(
+    pub(super) fn start<Req>(
         &mut self,
         arrival: Arrival,
         max_wait: impl FnOnce() -> Option<Duration>,
-        mut request: Req,
-        prepare: impl FnOnce(&mut Req, Permit) -> G,
-    ) -> Started<S, Req, G>
+        request: Req,
+        keep: impl FnOnce(Permit) -> Option<Permit>,
+    ) -> Started<S, Req, Option<Permit>>
     where
         S: Service<Req>,
     {
         match arrival {
-            Arrival::Refused(rejection) => {
-                self.withdraw();
-                Started::Failed(Failure::Refused(rejection))
-            }
-            Arrival::Waiting(waiter) => {
-                Started::Waiting(Admission::for_slot(self.lend(), waiter), request)
-            }
+            Arrival::Refused(rejection) => self.refuse(rejection),
+            Arrival::Waiting(waiter) => self.wait(waiter, request),
             Arrival::Admitted(permit) => match self.ready_now() {
                 Ok(inner) => {
-                    let guard = prepare(&mut request, permit);
-                    Started::Running(inner.call(request), guard)
+                    let permit = keep(permit);
+                    Started::Running(inner.call(request), permit)
                 }
                 Err(error) => self.start_unready(error, permit, max_wait(), request),
             },
         }
+    }
+
+    #[inline]
+    pub(crate) fn refuse<Req, G>(&mut self, rejection: Rejection) -> Started<S, Req, G>
+    where
+        S: Service<Req>,
+    {
+        self.withdraw();
+        Started::Failed(Failure::Refused(rejection))
+    }
+
+    #[inline]
+    pub(crate) fn wait<Req, G>(&mut self, waiter: Waiter, request: Req) -> Started<S, Req, G>
+    where
+        S: Service<Req>,
+    {
+        Started::Waiting(Admission::for_slot(self.lend(), waiter), request)
     }
 
     #[cold]

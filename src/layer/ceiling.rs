@@ -88,7 +88,7 @@ impl<S, C: Clone> Layer<S> for CeilingLayer<C> {
             describe: self.describe.clone(),
             engine: self.limiter.engine.clone(),
             callee: Callee::new(inner),
-            reservation: Reservation::None,
+            reservation: Reservation::default(),
         }
     }
 }
@@ -105,32 +105,51 @@ pub struct Ceiling<S, C = Alike> {
 
 impl<S, C> Ceiling<S, C> {
     /// Readiness under [`WhenFull::Wait`].
-    #[inline]
+    #[inline(never)]
     pub(crate) fn poll_reserve<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
     where
         S: Service<Req>,
     {
         match Drive::current() {
             Some(Drive::Bypass) => return self.callee.poll_inner(cx),
-            Some(Drive::Withdraw) => {
-                let _reserved = take(&mut self.reservation);
-                self.callee.withdraw();
-                // Whoever stands between may poll us again only if we are woken.
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
+            Some(Drive::Withdraw) => return self.poll_withdraw(cx),
             Some(Drive::PushBack) | None => {
                 ready!(self.reservation.poll(&self.engine, &Claim::new().at(self.site), cx))
             }
         }
-        if !matches!(self.reservation, Reservation::Held(_)) {
+        if !self.reservation.is_held() {
             return Poll::Ready(Ok(()));
         }
         let readiness = ready!(self.callee.poll_inner(cx));
         if readiness.is_err() {
-            self.reservation = Reservation::None;
+            self.reservation = Reservation::default();
         }
         Poll::Ready(readiness)
+    }
+
+    /// Readiness under [`WhenFull::Reject`].
+    #[inline(never)]
+    fn poll_or_refuse<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+    {
+        if self.engine.has_a_free_slot() {
+            return self.callee.poll_inner(cx);
+        }
+        self.callee.withdraw();
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn poll_withdraw<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    where
+        S: Service<Req>,
+    {
+        let _reserved = take(&mut self.reservation);
+        self.callee.withdraw();
+        // Whoever stands between may poll us again only if we are woken.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     #[cfg(feature = "http")]
@@ -160,7 +179,7 @@ impl<S, C> Ceiling<S, C> {
             Some(reserved) => self.engine.exchange(reserved, claim),
             None => self.engine.arrive(claim, Wants::SLOT),
         };
-        self.callee.start(arrival, || self.engine.max_wait(), request, |_, permit| Some(permit))
+        self.callee.start(arrival, || self.engine.max_wait(), request, Some)
     }
 }
 
@@ -173,29 +192,29 @@ where
     type Error = BoxError;
     type Future = ResponseFuture<S, Req, S::Future>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        match self.engine.when_full() {
-            WhenFull::Wait => self.poll_reserve(cx).map_err(Into::into),
-            WhenFull::Reject if self.engine.has_a_free_slot() => {
-                self.callee.poll_inner(cx).map_err(Into::into)
+        let readiness = match self.engine.when_full() {
+            WhenFull::Queue(_) => return Poll::Ready(Ok(())),
+            WhenFull::Reject if self.engine.has_a_free_slot() && self.callee.is_own() => {
+                self.callee.poll_inner(cx)
             }
-            WhenFull::Reject => {
-                self.callee.withdraw();
-                Poll::Ready(Ok(()))
-            }
-            WhenFull::Queue(_) => Poll::Ready(Ok(())),
-        }
+            WhenFull::Reject => self.poll_or_refuse(cx),
+            WhenFull::Wait => self.poll_reserve(cx),
+        };
+        readiness.map_err(Into::into)
     }
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let claim = self.describe.describe(&request).at(self.site);
-        let permit = match &self.reservation {
-            _ if !claim.is_simple() => None,
-            _ if self.engine.when_full() == WhenFull::Wait && Drive::is_bypassing() => None,
-            Reservation::None => self.engine.take_free(&claim),
-            Reservation::Held(_) | Reservation::Unmet(_) => self.reservation.take_held(),
+        let waits = matches!(self.engine.when_full(), WhenFull::Wait);
+        let permit = if !claim.is_simple() || waits && Drive::is_bypassing() {
+            None
+        } else if self.reservation.is_none() {
+            self.engine.take_free(&claim)
+        } else {
+            self.reservation.take_held()
         };
         let Some(permit) = permit else {
             return ResponseFuture::new(self.start_slowly(&{ claim }, request));
@@ -219,7 +238,7 @@ impl<S: Clone, C: Clone> Clone for Ceiling<S, C> {
             describe: self.describe.clone(),
             engine: self.engine.clone(),
             callee: self.callee.clone(),
-            reservation: Reservation::None,
+            reservation: Reservation::default(),
         }
     }
 }

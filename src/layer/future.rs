@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    mem::{ManuallyDrop, replace},
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -18,19 +19,47 @@ pin_project! {
     /// Dropping it frees its slot, or its place in the queue, at once.
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, Req, F> {
+        // It comes first, so that it is dropped while its slot is still held.
         #[pin]
-        state: State<S, Req, F>,
+        future: Option<F>,
+        state: State<S, Req>,
     }
 }
 
-pin_project! {
-    #[project = StateProj]
-    enum State<S, Req, F> {
-        // The future comes first, so that it is dropped while its slot is still held.
-        Running { #[pin] future: F, permit: Option<Permit> },
-        // Boxed, or every call would pay for moving a future of this size.
-        Waiting { waiting: Box<(Admission<S>, Option<Req>)> },
-        Ended { error: Option<BoxError> },
+/// Dropped by hand, so that dropping a call that has ended is small enough to inline.
+struct State<S, Req>(ManuallyDrop<Stage<S, Req>>);
+
+enum Stage<S, Req> {
+    Running(Option<Permit>),
+    // Boxed, or every call would pay for moving a future of this size.
+    Waiting(Box<(Admission<S>, Option<Req>)>),
+    Failed(BoxError),
+    Ended,
+}
+
+impl<S, Req> Stage<S, Req> {
+    #[inline(always)]
+    fn running(permit: Option<Permit>) -> Self {
+        Self::Running(permit.map(|permit| permit.timed(Ending::Cancelled)))
+    }
+
+    #[inline(never)]
+    fn abandon(self) {}
+}
+
+impl<S, Req> State<S, Req> {
+    #[inline(always)]
+    fn end(&mut self) -> Stage<S, Req> {
+        replace(&mut self.0, Stage::Ended)
+    }
+}
+
+impl<S, Req> Drop for State<S, Req> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !matches!(*self.0, Stage::Ended) {
+            self.end().abandon();
+        }
     }
 }
 
@@ -41,21 +70,14 @@ where
     // Out of line, the future would be built in memory and copied, at half the cost of a call.
     #[inline(always)]
     pub(super) fn new(started: Started<S, Req, Option<Permit>>) -> Self {
-        let state = match started {
-            Started::Running(future, permit) => State::running(future, permit),
+        let (future, stage) = match started {
+            Started::Running(future, permit) => (Some(future), Stage::running(permit)),
             Started::Waiting(admission, request) => {
-                State::Waiting { waiting: Box::new((admission, Some(request))) }
+                (None, Stage::Waiting(Box::new((admission, Some(request)))))
             }
-            Started::Failed(failure) => State::Ended { error: Some(boxed(failure)) },
+            Started::Failed(failure) => (None, Stage::Failed(boxed(failure))),
         };
-        Self { state }
-    }
-}
-
-impl<S, Req, F> State<S, Req, F> {
-    #[inline(always)]
-    fn running(future: F, permit: Option<Permit>) -> Self {
-        Self::Running { future, permit: permit.map(|permit| permit.timed(Ending::Cancelled)) }
+        Self { future, state: State(ManuallyDrop::new(stage)) }
     }
 }
 
@@ -100,51 +122,39 @@ where
     /// `see` is shown the inner service's own result, if it gets as far as one.
     #[inline]
     pub(super) fn poll_seeing(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         see: impl FnOnce(&F::Output, Option<&Permit>),
     ) -> Poll<Result<S::Response, BoxError>> {
-        let mut state = self.project().state;
-        if !matches!(*state, State::Running { .. }) {
-            ready!(state.as_mut().poll_start(cx))?;
+        if self.future.is_none() {
+            ready!(self.as_mut().poll_start(cx))?;
         }
-        let StateProj::Running { future, permit } = state.as_mut().project() else {
-            unreachable!("it has started")
-        };
-        let output = ready!(future.poll(cx));
+        let mut this = self.project();
+        let output = ready!(this.future.as_mut().as_pin_mut().expect("it has started").poll(cx));
+        let Stage::Running(permit) = &mut *this.state.0 else { unreachable!("it has started") };
         see(&output, permit.as_ref());
+        this.future.set(None);
         let _released_after_the_future = permit.take();
-        state.set(State::Ended { error: None });
+        this.state.0 = ManuallyDrop::new(Stage::Ended);
         Poll::Ready(output.map_err(Into::into))
     }
-}
 
-impl<S, Req, F> State<S, Req, F>
-where
-    S: Service<Req, Future = F, Error: Into<BoxError>>,
-{
     /// Ready once it is running.
     #[inline(never)]
-    fn poll_start(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        let started = match self.as_mut().project() {
-            StateProj::Running { .. } => return Poll::Ready(Ok(())),
-            StateProj::Waiting { waiting } => {
-                let (admission, request) = &mut **waiting;
-                let prepare = |permit| (request.take().expect("called once"), Some(permit));
-                ready!(admission.poll_call(cx, prepare)).map_err(boxed)
-            }
-            StateProj::Ended { error } => Err(error.take().expect("polled after completion")),
+    fn poll_start(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        let mut this = self.project();
+        let Stage::Waiting(waiting) = &mut *this.state.0 else {
+            let Stage::Failed(error) = this.state.end() else { panic!("polled after completion") };
+            return Poll::Ready(Err(error));
         };
-        Poll::Ready(match started {
-            Ok((future, permit)) => {
-                self.set(Self::running(future, permit));
-                Ok(())
-            }
-            Err(error) => {
-                self.set(Self::Ended { error: None });
-                Err(error)
-            }
-        })
+        let (admission, request) = &mut **waiting;
+        let prepare = |permit| (request.take().expect("called once"), Some(permit));
+        let called = ready!(admission.poll_call(cx, prepare));
+        drop(this.state.end());
+        let (future, permit) = called.map_err(boxed)?;
+        this.future.set(Some(future));
+        this.state.0 = ManuallyDrop::new(Stage::running(permit));
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -10,18 +10,16 @@ use crate::{
     limiter::{Arrival, Engine, Wants},
 };
 
+/// A refusal is kept for `call`: an error from `poll_ready` would tell Tower that the service is dead.
 #[derive(Debug, Default)]
-pub(crate) enum Reservation {
-    #[default]
-    None,
-    Held(Permit),
-    /// Waiting, or refused. A refusal is kept for `call`: an error from `poll_ready` would tell
-    /// Tower that the service is dead. Boxed, so that a service stays cheap to clone and move.
-    Unmet(Box<Arrival>),
+pub(crate) struct Reservation {
+    held: Option<Permit>,
+    /// Waiting, or refused. Boxed, so that a service stays cheap to clone and move.
+    unmet: Option<Box<Arrival>>,
 }
 
 impl Reservation {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(
         &mut self,
         engine: &Arc<Engine>,
@@ -29,49 +27,45 @@ impl Reservation {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         if self.is_none() {
-            *self = match engine.take_free(claim) {
-                Some(permit) => Self::Held(permit),
-                None => Self::Unmet(Box::new(engine.arrive(claim, Wants::SLOT))),
-            };
+            self.held = engine.take_free(claim);
         }
-        if matches!(self, Self::Held(_)) { Poll::Ready(()) } else { self.poll_unmet(cx) }
+        if self.is_held() { Poll::Ready(()) } else { self.poll_unmet(engine, &{ *claim }, cx) }
     }
 
-    fn poll_unmet(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Self::Unmet(arrival) = self
-            && let Arrival::Waiting(waiter) = &mut **arrival
-        {
+    #[inline(never)]
+    fn poll_unmet(
+        &mut self,
+        engine: &Arc<Engine>,
+        claim: &Claim,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let arrival = self.unmet.get_or_insert_with(|| Box::new(engine.arrive(claim, Wants::SLOT)));
+        if let Arrival::Waiting(waiter) = &mut **arrival {
             **arrival =
                 ready!(waiter.poll_slot(cx)).map_or_else(Arrival::Refused, Arrival::Admitted);
         }
-        if matches!(self, Self::Unmet(arrival) if matches!(**arrival, Arrival::Admitted(_)))
-            && let Some(Arrival::Admitted(permit)) = self.take()
-        {
-            *self = Self::Held(permit);
-        }
+        let met = self.unmet.take_if(|arrival| matches!(**arrival, Arrival::Admitted(_)));
+        self.held = met.and_then(|arrival| arrival.without_waiting().ok());
         Poll::Ready(())
     }
 
     #[inline]
     pub(crate) fn is_none(&self) -> bool {
-        matches!(self, Self::None)
+        self.held.is_none() && self.unmet.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.held.is_some()
     }
 
     #[inline]
     pub(crate) fn take_held(&mut self) -> Option<Permit> {
-        match std::mem::take(self) {
-            Self::Held(permit) => return Some(permit),
-            other => *self = other,
-        }
-        None
+        self.held.take()
     }
 
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Arrival> {
-        match std::mem::take(self) {
-            Self::None => None,
-            Self::Held(permit) => Some(Arrival::Admitted(permit)),
-            Self::Unmet(arrival) => Some(*arrival),
-        }
+        self.take_held().map(Arrival::Admitted).or_else(|| self.unmet.take().map(|unmet| *unmet))
     }
 }

@@ -29,6 +29,7 @@ impl<S> Inner<S> {
         if let Self::Own(service) = self { Some(service) } else { None }
     }
 
+    #[cold]
     fn try_reclaim(&mut self) {
         if let Self::Shared(shared) = std::mem::replace(self, Self::Moving) {
             *self = Shared::try_reclaim(shared).map_or_else(Self::Shared, Self::Own);

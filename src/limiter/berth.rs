@@ -15,7 +15,7 @@ use std::{
 use super::engine::Engine;
 use crate::{
     observe::{Meter, Report},
-    slots::Slots,
+    slots::{Slots, Tell},
     sync::Mutex,
 };
 
@@ -62,12 +62,11 @@ impl Home {
     /// A berth, if one is to be had and `meter` can read it.
     pub(super) fn find(engine: &Weak<Engine>, limit: usize, meter: &Meter) -> Self {
         let Some(berth) = Berth::vacant() else { return Self::Own(Slots::new(limit)) };
+        berth.slots.start_afresh(limit);
         if !meter.follow(&berth.slots) {
             berth.vacate();
             return Self::Own(Slots::new(limit));
         }
-        berth.slots.set_room(limit);
-        berth.slots.open();
         berth.series.store(meter.index(), Relaxed);
         *berth.occupant.lock() = Occupant::Engine(engine.clone());
         Self::Berth(berth)
@@ -118,9 +117,17 @@ impl Berth {
 
     /// Returns a permit. From then on the berth may be another limiter's, which a stray report or
     /// visit does not harm.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&'static self) {
-        if self.slots.give_back() || !Meter::try_report_release(self.series.load(Relaxed)) {
+        match self.slots.give_back() {
+            Tell::Nobody => {}
+            Tell::Gauge => self.report_release(),
+            Tell::Engine => self.visit(),
+        }
+    }
+
+    fn report_release(&'static self) {
+        if !Meter::try_report_release(self.series.load(Relaxed)) {
             self.visit();
         }
     }

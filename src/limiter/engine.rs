@@ -25,7 +25,7 @@ use crate::{
         Level, Log, Meter, Report,
         census::{Listing, Site},
     },
-    slots::{EVERY_CALL, Take},
+    slots::{EVERY_CALL, Take, Tell},
     sync::Mutex,
 };
 
@@ -151,18 +151,19 @@ impl Engine {
 
     #[inline]
     pub(crate) fn has_a_free_slot(&self) -> bool {
-        self.slots.is_open() && self.slots.has_room_for(1)
+        self.slots.has_a_free_slot()
     }
 
     /// The whole of a usual arrival. Callers try it apart from [`Self::arrive`] so that the permit
     /// stays in registers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_free(self: &Arc<Self>, claim: &Claim) -> Option<Permit> {
-        (claim.is_simple() && self.slots.take() == Take::Taken).then(|| {
-            let permit = self.permit_for_a_free_slot(claim.site);
-            self.report_admission();
-            permit
-        })
+        if !claim.is_simple() || self.slots.take() != Take::Taken {
+            return None;
+        }
+        let permit = self.permit_for_a_free_slot(claim.site);
+        self.report_admission();
+        Some(permit)
     }
 
     pub(crate) fn arrive(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
@@ -205,8 +206,10 @@ impl Engine {
             self.press();
         }
         let is_short = || !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
-        let reclaimed =
-            self.stalls.get().is_some_and(|stalls| is_short() && stalls.reclaim(claim.cost));
+        let reclaimed = self
+            .stalls
+            .get()
+            .is_some_and(|stalls| is_short() && self.reclaim_for(stalls, claim.cost));
         let cannot_wait = matches!(wants, Wants::Now(_)) || self.when_full == WhenFull::Reject;
         if take == Take::Full && cannot_wait && !reclaimed {
             return Arrival::Refused(self.refuse(Reason::Full));
@@ -264,7 +267,7 @@ impl Engine {
     pub(super) fn release_one(&self) {
         // The gauge falls before the slot is free, so that it never shows more than the limit.
         self.count_permits(1, 0);
-        if self.slots.give_back() {
+        if self.slots.give_back() == Tell::Engine {
             self.settle();
         } else {
             self.meter.report(Report::RELEASED);
@@ -331,7 +334,7 @@ impl Engine {
     #[inline]
     pub(super) fn report_admission(&self) {
         self.note(Ok(()));
-        self.meter.report(Report::admitted(1));
+        self.meter.report_admission();
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! A held slot.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, mem::ManuallyDrop, sync::Arc};
 
 use tokio::time::Instant;
 
@@ -32,7 +32,8 @@ use crate::observe::census::{Site, is_tracking};
 /// # Ok(()) }
 /// ```
 #[must_use = "dropping a permit frees its slot at once"]
-pub struct Permit(Held);
+// Dropped by hand, so that dropping the usual permit is small enough to inline.
+pub struct Permit(ManuallyDrop<Held>);
 
 enum Held {
     /// It counts no reference, which makes it the cheapest.
@@ -69,13 +70,18 @@ impl Share {
 
 impl Permit {
     #[inline]
+    fn of(held: Held) -> Self {
+        Self(ManuallyDrop::new(held))
+    }
+
+    #[inline]
     pub(super) fn light(berth: &'static Berth) -> Self {
-        Self(Held::Light(berth))
+        Self::of(Held::Light(berth))
     }
 
     #[inline]
     pub(super) fn new(engine: Arc<Engine>, share: Option<Share>) -> Self {
-        Self(match share {
+        Self::of(match share {
             None => Held::Owned(engine),
             Some(share) => Held::Share(Box::new((engine, share))),
         })
@@ -98,7 +104,7 @@ impl Permit {
     /// The work starts now. An adaptive limiter may time it.
     #[inline(always)]
     pub(crate) fn timed(self, unless_told: Ending) -> Self {
-        match self.0 {
+        match *self.0 {
             Held::Light(berth) if !berth.slots.wants_timing() => self,
             _ => self.timed_slowly(unless_told),
         }
@@ -107,7 +113,7 @@ impl Permit {
     #[inline(never)]
     fn timed_slowly(self, unless_told: Ending) -> Self {
         let if_wanted = |engine: &Arc<Engine>| engine.slots.wants_timing().then(|| engine.clone());
-        let engine = match &self.0 {
+        let engine = match &*self.0 {
             Held::Light(berth) => berth.engine(),
             Held::Owned(engine) => if_wanted(engine),
             Held::Share(share) => if_wanted(&share.0),
@@ -119,24 +125,24 @@ impl Permit {
             Held::Forgotten => None,
         };
         let Some(engine) = engine else { return self };
-        Self(Held::Timed(Stopwatch::start(engine, self, unless_told)))
+        Self::of(Held::Timed(Stopwatch::start(engine, self, unless_told)))
     }
 
     #[cfg(feature = "http")]
     pub(crate) fn is_timed(&self) -> bool {
-        matches!(self.0, Held::Timed(_))
+        matches!(*self.0, Held::Timed(_))
     }
 
     #[inline]
     pub(crate) fn stop_timing(&self, ending: impl FnOnce() -> Ending) {
-        if let Held::Timed(stopwatch) = &self.0 {
+        if let Held::Timed(stopwatch) = &*self.0 {
             stopwatch.stop(ending());
         }
     }
 
     /// From now on, its work is no load on what an adaptive limit protects.
     pub(crate) fn rest(&self) {
-        if let Held::Timed(stopwatch) = &self.0 {
+        if let Held::Timed(stopwatch) = &*self.0 {
             stopwatch.rest();
         }
     }
@@ -144,15 +150,15 @@ impl Permit {
     /// Frees its slot, and leaves a permit that holds nothing. A rate's calls hold none.
     #[cfg(feature = "rate")]
     pub(crate) fn spent(self) -> Self {
-        Self(Held::Forgotten)
+        Self::of(Held::Forgotten)
     }
 
     /// Ends a simple permit whose slot the caller gives back itself.
     pub(super) fn forget(mut self) {
-        if let Held::Tracked(tracked) = &mut self.0 {
+        if let Held::Tracked(tracked) = &mut *self.0 {
             tracked.permit.take().into_iter().for_each(Self::forget);
         }
-        self.0 = Held::Forgotten;
+        *self.0 = Held::Forgotten;
     }
 
     /// Enters it in its engine's ledger, if holders are being tracked. `engine` spares a look-up.
@@ -161,13 +167,13 @@ impl Permit {
         if !is_tracking() {
             return self;
         }
-        Self(Held::Tracked(Tracked::new(self, engine, site)))
+        Self::of(Held::Tracked(Tracked::new(self, engine, site)))
     }
 
     /// A slot that was reserved before its request was known now shows as that request's.
     #[inline]
     pub(super) fn taken_over_at(self, site: Option<Site>) -> Self {
-        if let (Held::Tracked(tracked), Some(site)) = (&self.0, site) {
+        if let (Held::Tracked(tracked), Some(site)) = (&*self.0, site) {
             tracked.mark().move_to(site);
         }
         self
@@ -176,7 +182,7 @@ impl Permit {
     #[cfg(feature = "http")]
     #[inline]
     pub(crate) fn is_of(&self, engine: &Arc<Engine>) -> bool {
-        match (&self.0, &engine.slots) {
+        match (&*self.0, &engine.slots) {
             (Held::Light(ours), super::berth::Home::Berth(its)) => std::ptr::eq(*ours, *its),
             (Held::Light(_), _) => false,
             _ => Arc::ptr_eq(&self.engine(), engine),
@@ -192,7 +198,7 @@ impl Permit {
     }
 
     fn share(&self) -> Option<&Share> {
-        match &self.0 {
+        match &*self.0 {
             Held::Share(share) => Some(&share.1),
             Held::Tracked(tracked) => tracked.permit.as_ref()?.share(),
             Held::Timed(stopwatch) => stopwatch.permit.as_ref()?.share(),
@@ -202,7 +208,7 @@ impl Permit {
 
     /// For a front that is handing the permit on, and so still keeps its engine alive.
     pub(crate) fn engine(&self) -> Arc<Engine> {
-        match &self.0 {
+        match &*self.0 {
             Held::Light(berth) => berth.engine().expect("the caller keeps the engine alive"),
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
@@ -214,13 +220,23 @@ impl Permit {
 }
 
 impl Drop for Permit {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        match &self.0 {
+        match *self.0 {
             Held::Light(berth) => berth.release(),
-            Held::Owned(engine) => engine.release_one(),
-            Held::Share(share) => share.0.release(share.1),
-            Held::Timed(_) | Held::Tracked(_) | Held::Forgotten => {}
+            _ => std::mem::replace(&mut *self.0, Held::Forgotten).release(),
+        }
+    }
+}
+
+impl Held {
+    #[inline(never)]
+    fn release(self) {
+        match self {
+            Self::Light(berth) => berth.release(),
+            Self::Owned(engine) => engine.release_one(),
+            Self::Share(share) => share.0.release(share.1),
+            Self::Timed(_) | Self::Tracked(_) | Self::Forgotten => {}
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::{
     fmt,
     sync::{Arc, Weak},
+    task::Wake,
     time::Duration,
 };
 
@@ -14,7 +15,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::{engine::Engine, list::release_if_empty};
-use crate::{observe::census::Census, sync::Mutex};
+use crate::{observe::census::Census, sync::Mutex, wake};
 
 pub(crate) trait Holder: Send + Sync {
     /// When it will count as stalled, if it is waiting on the outside party now.
@@ -66,12 +67,40 @@ impl Engine {
     }
 }
 
+impl Engine {
+    /// As [`Stalls::reclaim`], for a newcomer. Dropping stalled work runs the user's code, which
+    /// waits until this thread holds no service's lock.
+    pub(super) fn reclaim_for(self: &Arc<Self>, stalls: &Stalls, wanted: usize) -> bool {
+        if !wake::is_put_off() {
+            return stalls.reclaim(wanted);
+        }
+        if stalls.has_stalled() {
+            wake::wake(Some(Arc::new(Reclaim { engine: self.clone(), wanted }).into()));
+        }
+        false
+    }
+}
+
+struct Reclaim {
+    engine: Arc<Engine>,
+    wanted: usize,
+}
+
+impl Wake for Reclaim {
+    fn wake(self: Arc<Self>) {
+        if let Some(stalls) = self.engine.stalls.get() {
+            stalls.reclaim(self.wanted);
+        }
+    }
+}
+
 impl Stalls {
     /// Takes back the slots of up to `wanted` stalled holders. True if it found any.
     pub(super) fn reclaim(&self, wanted: usize) -> bool {
-        let now = Instant::now();
-        let mut reclaimed = 0;
-        self.look(now);
+        if !self.has_stalled() {
+            return false;
+        }
+        let (now, mut reclaimed) = (Instant::now(), 0);
         while reclaimed < wanted
             && let Some((_, holder)) = { self.0.lock().stalled.pop() }
         {
@@ -89,10 +118,12 @@ impl Stalls {
         self.0.lock().next_look
     }
 
-    fn look(&self, now: Instant) {
+    /// Looks again, if a look is due.
+    fn has_stalled(&self) -> bool {
+        let now = Instant::now();
         let mut watched = self.0.lock();
         if watched.next_look.is_none_or(|next| now < next) {
-            return;
+            return !watched.stalled.is_empty();
         }
         // Kept until after unlocking: dropping the last reference to one comes back to this list.
         let holders: Vec<Arc<dyn Holder>> =
@@ -107,8 +138,10 @@ impl Stalls {
         let soonest =
             later.iter().map(|(at, _)| *at).chain(now.checked_add(watched.patience)).min();
         watched.next_look = soonest.map(|at| at.max(now + pause));
+        let found = !stalled.is_empty();
         watched.stalled = stalled;
         drop(watched);
+        found
     }
 }
 

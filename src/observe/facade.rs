@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use coarsetime::{Duration, Instant};
+
 use super::{
     monitor::Vitals,
     report::{Gauges, Report},
@@ -15,13 +17,10 @@ use super::{
 };
 use crate::Reason;
 
-/// Changes eight times a second. Handles from an earlier epoch are registered afresh, since an
-/// exporter that expires a series orphans its handles and tells nobody. Exporters keep real time,
-/// and a coarse clock costs a fifth of a precise one.
+/// Exporters keep real time, and a coarse clock costs a fifth of a precise one.
 #[inline]
-fn epoch() -> u64 {
-    const EPOCH: coarsetime::Duration = coarsetime::Duration::from_millis(125);
-    coarsetime::Instant::now_without_cache_update().as_ticks() / EPOCH.as_ticks()
+fn now() -> Instant {
+    Instant::now_without_cache_update()
 }
 
 /// Sets a gauge until what was set is still true afterwards. Whoever sets it last has then set the
@@ -44,7 +43,9 @@ struct Cached<H> {
     /// being registered once per request.
     series: Arc<Series>,
     recorder: usize,
-    epoch: u64,
+    /// They are then registered afresh, since an exporter that expires a series orphans its handles
+    /// and tells nobody.
+    stale_at: Instant,
     handles: Rc<H>,
 }
 
@@ -59,6 +60,11 @@ impl<H> Cache<H> {
 
     const fn new() -> Self {
         Self { entries: Vec::new(), until_sweep: Self::SPARE }
+    }
+
+    /// Longer for many names, so that registering them takes a small share of the thread.
+    fn shelf_life(&self) -> Duration {
+        Duration::from_millis((self.entries.len() as u64).clamp(125, 750))
     }
 
     /// Returns what it displaced, to be dropped when the cache is no longer borrowed.
@@ -132,11 +138,11 @@ macro_rules! facade {
             }
 
             #[inline]
-            fn cached(index: usize, recorder: usize, epoch: Option<u64>) -> Option<Rc<Handles>> {
+            fn cached(index: usize, recorder: usize, now: Option<Instant>) -> Option<Rc<Handles>> {
                 let find = |cache: &RefCell<Cache<Handles>>| {
                     let cache = cache.borrow();
                     let cached = cache.entries.get(index)?.as_ref()?;
-                    (cached.recorder == recorder && epoch.is_none_or(|now| cached.epoch == now))
+                    (cached.recorder == recorder && now.is_none_or(|now| now < cached.stale_at))
                         .then(|| cached.handles.clone())
                 };
                 CACHE.try_with(find).ok()?
@@ -153,11 +159,11 @@ macro_rules! facade {
                 cached(index, recorder, None).map(|handles| show_in_flight(&handles)).is_some()
             }
 
+            #[inline(never)]
             pub(super) fn emit(series: &Arc<Series>, report: &Report, recorder: usize) {
-                let epoch = epoch();
-                let (handles, gauges) = match cached(series.index, recorder, Some(epoch)) {
+                let (handles, gauges) = match cached(series.index, recorder, Some(now())) {
                     Some(handles) => (handles, report.gauges),
-                    None => (refresh(series, recorder, epoch), Gauges::All),
+                    None => (refresh(series, recorder), Gauges::All),
                 };
 
                 let mut count = report.admitted + u64::from(report.lone_wait);
@@ -204,11 +210,16 @@ macro_rules! facade {
             }
 
             #[cold]
-            fn refresh(series: &Arc<Series>, recorder: usize, epoch: u64) -> Rc<Handles> {
-                let handles = Rc::new(with_recorder(|recorder| register(recorder, series)));
-                let cached =
-                    Cached { series: series.clone(), recorder, epoch, handles: handles.clone() };
-                let _displaced = CACHE.try_with(|cache| cache.borrow_mut().insert(cached));
+            fn refresh(series: &Arc<Series>, recorder: usize) -> Rc<Handles> {
+                let describes = cached(series.index, recorder, None).is_none();
+                let handles = Rc::new(with_recorder(|recorder| {
+                    register(Registrar { recorder, name: &series.name, describes }, series)
+                }));
+                let _displaced = CACHE.try_with(|cache| {
+                    let mut cache = cache.borrow_mut();
+                    let (series, stale_at) = (series.clone(), now() + cache.shelf_life());
+                    cache.insert(Cached { series, recorder, stale_at, handles: handles.clone() })
+                });
                 handles
             }
 
@@ -218,39 +229,50 @@ macro_rules! facade {
             type Text = &'static str;
 
             /// Describes and registers the series of one name.
-            struct Registrar<'a>(&'a dyn Recorder, &'a Arc<str>);
+            struct Registrar<'a> {
+                recorder: &'a dyn Recorder,
+                name: &'a Arc<str>,
+                /// An exporter keeps the description of a series that it expires.
+                describes: bool,
+            }
 
             impl Registrar<'_> {
                 fn key(&self, series: Text, reason: Option<Reason>) -> Key {
-                    let name = Label::new("name", SharedString::from_shared(self.1.clone()));
+                    let name = Label::new("name", SharedString::from_shared(self.name.clone()));
                     let reason =
                         reason.map(|reason| Label::from_static_parts("reason", reason.as_str()));
                     Key::from_parts(series, [name].into_iter().chain(reason).collect::<Vec<_>>())
                 }
 
                 fn gauge(&self, series: Text, help: Text) -> Gauge {
-                    self.0.describe_gauge(series.into(), Some(Unit::Count), help.into());
-                    self.0.register_gauge(&self.key(series, None), &ORIGIN)
+                    if self.describes {
+                        self.recorder.describe_gauge(series.into(), Some(Unit::Count), help.into());
+                    }
+                    self.recorder.register_gauge(&self.key(series, None), &ORIGIN)
                 }
 
                 fn counter(&self, series: Text, reason: Option<Reason>, help: Text) -> Counter {
-                    self.0.describe_counter(series.into(), Some(Unit::Count), help.into());
-                    let counter = self.0.register_counter(&self.key(series, reason), &ORIGIN);
+                    if self.describes {
+                        self.recorder.describe_counter(series.into(), Some(Unit::Count), help.into());
+                    }
+                    let counter = self.recorder.register_counter(&self.key(series, reason), &ORIGIN);
                     // Shows a zero on exporters that wait for a first value, and staves off expiry.
                     counter.increment(0);
                     counter
                 }
 
                 fn seconds(&self, series: Text, help: Text) -> Histogram {
-                    self.0.describe_histogram(series.into(), Some(Unit::Seconds), help.into());
-                    self.0.register_histogram(&self.key(series, None), &ORIGIN)
+                    if self.describes {
+                        self.recorder.describe_histogram(series.into(), Some(Unit::Seconds), help.into());
+                    }
+                    self.recorder.register_histogram(&self.key(series, None), &ORIGIN)
                 }
             }
 
             /// It keeps no handles: it runs too seldom to need them.
             pub(super) fn emit_vitals(name: &Arc<str>, vitals: &Vitals) {
                 with_recorder(|recorder| {
-                    let new = Registrar(recorder, name);
+                    let new = Registrar { recorder, name, describes: true };
                     new.gauge("bounded_runtime_tasks", "Tasks that are alive.")
                         .set(vitals.tasks as f64);
                     new.gauge("bounded_runtime_queue_depth", "Tasks in the global queue.")
@@ -266,8 +288,7 @@ macro_rules! facade {
                 });
             }
 
-            fn register(recorder: &dyn Recorder, series: &Arc<Series>) -> Handles {
-                let new = Registrar(recorder, &series.name);
+            fn register(new: Registrar<'_>, series: &Arc<Series>) -> Handles {
                 let gauge = |series, help| new.gauge(series, help);
                 let counter = |series, reason, help| new.counter(series, reason, help);
                 let help = "Time spent in the queue, by those that waited, however the wait ended.";
@@ -330,7 +351,7 @@ pub(super) fn has_recorder() -> bool {
     any
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn emit(series: &Arc<Series>, report: &Report) {
     each!(facade => facade::recorder().inspect(|&recorder| facade::emit(series, report, recorder)));
 }

@@ -120,6 +120,12 @@ impl Meter {
     pub(crate) fn report(&self, report: Report) {
         facade::emit(&self.series, &report);
     }
+
+    /// Its report is a constant, which the usual request then need not build.
+    #[inline(always)]
+    pub(crate) fn report_admission(&self) {
+        facade::emit(&self.series, &const { Report::admitted(1) });
+    }
 }
 
 #[cfg(feature = "task")]

@@ -63,6 +63,9 @@ impl Meter {
 
     #[inline]
     pub(crate) fn report(&self, _report: Report) {}
+
+    #[inline]
+    pub(crate) fn report_admission(&self) {}
 }
 
 #[cfg(feature = "task")]

@@ -109,6 +109,7 @@ impl Series {
     #[cold]
     pub(super) fn followed(&self) -> Followed {
         let slots = lock(&self.followed);
+        slots.inspect(|slots| slots.show());
         Followed { slots: *slots, version: self.version.load(SeqCst) }
     }
 

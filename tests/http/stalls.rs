@@ -70,6 +70,34 @@ fn with_no_queue_a_newcomer_takes_a_stalled_slot_at_once() {
 }
 
 #[test]
+fn dropping_a_stalled_stream_may_call_the_service_that_wanted_its_slot() {
+    struct OnDrop<F: FnMut()>(F);
+
+    impl<F: FnMut()> Drop for OnDrop<F> {
+        fn drop(&mut self) {
+            self.0();
+        }
+    }
+
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Wait);
+        let echo = service_fn(async |n: u8| Ok::<_, Infallible>(n));
+        let store =
+            QueueLayer::new("store", Queue::fifo(4)).layer(CeilingLayer::new(&api).layer(echo));
+        let (mut writer, (calls, made)) = (store.clone(), std::sync::mpsc::channel());
+        let guard = OnDrop(move || calls.send(tower::Service::call(&mut writer, 2)).unwrap());
+        let stream = futures::StreamExt::inspect(endless().into_data_stream(), move |_| {
+            let _kept = &guard;
+        });
+        let app = routes().route("/feed", answering(Body::from_stream(stream))).layer(layer);
+        let _unread = send(&app, get("/feed")).await;
+        sleep(6 * SECOND).await;
+        assert_eq!(store.oneshot(1).await.unwrap(), 1);
+        assert_eq!(made.try_recv().unwrap().await.unwrap(), 2);
+    });
+}
+
+#[test]
 fn a_stalled_client_keeps_a_slot_that_nobody_needs() {
     testing::run(async {
         let api = Limiter::new("api", 3, WhenFull::Reject);

@@ -20,11 +20,11 @@ pub(super) use self::paced::Paced;
 pub use self::quota::Rate;
 use super::{
     Alike, Describe, ResponseFuture,
-    admission::{Admission, Failure, Started},
+    admission::{Admission, Started},
     callee::Callee,
 };
 use crate::{
-    Claim, ConfigError, Permit, Reason, Rejection, Stats, WhenFull,
+    Claim, ConfigError, Permit, Reason, Stats, WhenFull,
     limiter::{Arrival, Engine, Lane, Wants},
     rejection::or_panic,
 };
@@ -175,7 +175,7 @@ impl<S, C> RateLimit<S, C> {
     {
         let (buckets, now) = (&*self.buckets, Instant::now());
         let called = match (error, buckets.rules_out(claim, now)) {
-            (None, Some(reason)) => return self.refuse(buckets.engine.refuse(reason)),
+            (None, Some(reason)) => return self.callee.refuse(buckets.engine.refuse(reason)),
             (None, None) if !buckets.has_equals_waiting(claim) => {
                 self.callee.call_shared_if(request, || buckets.pass(claim, now))
             }
@@ -207,21 +207,21 @@ impl<S, C> RateLimit<S, C> {
         if !engine.can_queue() {
             let now = buckets.ticks(now);
             if let Err(denial) = buckets.take(claim, now) {
-                return self.refuse(refusal(buckets.explain(denial, now)));
+                return self.callee.refuse(refusal(buckets.explain(denial, now)));
             }
             // Within the rate, for a service that was not made ready.
             let arrival = engine.arrive(&Claim::new(), Wants::Now(Lane::SLOTS));
-            return self.callee.start(arrival, || max_wait, request, |_, _| None);
+            return self.callee.start(arrival, || max_wait, request, |_| None);
         }
         let outlasts = |limit: Option<Duration>, wait| {
             limit.is_some_and(|limit| wait >= limit && limit < Duration::MAX)
         };
         match buckets.outlook(claim, now) {
             Some((why, wait)) if why == Reason::KeysFull || outlasts(max_wait, wait) => {
-                return self.refuse(refusal((why, wait)));
+                return self.callee.refuse(refusal((why, wait)));
             }
             Some((_, wait)) if outlasts(claim.due_by().map(|deadline| deadline - now), wait) => {
-                return self.refuse(refusal((Reason::Deadline, wait)));
+                return self.callee.refuse(refusal((Reason::Deadline, wait)));
             }
             _ => {}
         }
@@ -232,17 +232,9 @@ impl<S, C> RateLimit<S, C> {
                 let paced = Paced::new(waiter, self.buckets.clone(), claim, buckets.ticks(now));
                 Started::Waiting(Admission::for_rate(self.callee.lend(), paced), request)
             }
-            Arrival::Refused(rejection) => self.refuse(buckets.advise(rejection, &claim)),
+            Arrival::Refused(rejection) => self.callee.refuse(buckets.advise(rejection, &claim)),
             Arrival::Admitted(_) => unreachable!("only its resource admits from a lane"),
         }
-    }
-
-    fn refuse<Req>(&mut self, rejection: Rejection) -> Outset<S, Req>
-    where
-        S: Service<Req>,
-    {
-        self.callee.withdraw();
-        Started::Failed(Failure::Refused(rejection))
     }
 }
 
