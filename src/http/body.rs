@@ -95,30 +95,21 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let mut kind = self.project().kind;
-        let (lease, polled) = match kind.as_mut().project() {
+        // A frame is large, so it is looked at where it lies and moved as little as can be.
+        let mut has_ended = true;
+        let polled = match kind.as_mut().project() {
             KindProj::Free { body } => return body.poll_frame(cx).map_err(Into::into),
-            KindProj::Small { body, hold: Hold(lease) } => (&*lease, read(body, lease, cx)),
-            KindProj::Large { body, hold: Hold(lease) } => {
-                let polled = body.with(|body| read(body, lease, cx)).flatten();
-                (&*lease, polled)
+            KindProj::Small { body, hold } => read(Some(body), &hold.0, cx, &mut has_ended),
+            KindProj::Large { body, hold } => {
+                read(body.lock().as_mut().map(Pin::as_mut), &hold.0, cx, &mut has_ended)
             }
             KindProj::Refused { body } => return body.as_mut().poll_frame(cx),
             KindProj::Ended => return Poll::Ready(None),
         };
-        let last = match polled.filter(|_| !lease.is_revoked()) {
-            None => Some(Err(lease.stalled().into())),
-            Some((Poll::Pending, _)) => {
-                lease.await_body();
-                return Poll::Pending;
-            }
-            Some((Poll::Ready(Some(Ok(frame))), false)) if !frame.is_trailers() => {
-                lease.await_download();
-                return Poll::Ready(Some(Ok(frame)));
-            }
-            Some((Poll::Ready(last), _)) => last,
-        };
-        kind.set(Kind::Ended);
-        Poll::Ready(last)
+        if has_ended {
+            kind.set(Kind::Ended);
+        }
+        polled
     }
 
     #[inline]
@@ -136,25 +127,43 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
             Kind::Free { body } | Kind::Small { body, .. } => body.size_hint(),
-            Kind::Large { body, .. } => body.with(|body| body.size_hint()).unwrap_or_default(),
+            Kind::Large { body, .. } => {
+                body.lock().as_deref().map(Body::size_hint).unwrap_or_default()
+            }
             Kind::Refused { body } => body.size_hint(),
             Kind::Ended => SizeHint::with_exact(0),
         }
     }
 }
 
-/// The next frame, and whether the body ends with it. `None` if its slot has been taken back.
-#[inline]
+/// The next frame of a body that holds a slot. With no `body`, it has been seized.
+#[inline(always)]
 fn read(
-    mut body: Pin<&mut impl Body<Data = Bytes, Error: Into<BoxError>>>,
+    body: Option<Pin<&mut impl Body<Data = Bytes, Error: Into<BoxError>>>>,
     lease: &Lease,
     cx: &mut Context<'_>,
-) -> Option<(Polled, bool)> {
-    if lease.is_revoked() {
-        return None;
+    has_ended: &mut bool,
+) -> Polled {
+    if let Some(mut body) = body.filter(|_| !lease.is_revoked()) {
+        lease.begin_reading();
+        let polled = body.as_mut().poll_frame(cx);
+        *has_ended = match &polled {
+            Poll::Pending => {
+                lease.await_body();
+                false
+            }
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() && !body.is_end_stream() => {
+                lease.await_download();
+                false
+            }
+            Poll::Ready(_) => true,
+        };
+        if !lease.is_revoked() {
+            return polled.map_err(Into::into);
+        }
     }
-    lease.begin_reading();
-    Some((body.as_mut().poll_frame(cx).map_err(Into::into), body.is_end_stream()))
+    *has_ended = true;
+    Poll::Ready(Some(Err(lease.stalled().into())))
 }
 
 impl<B: Body<Data = Bytes>> Body for Pieces<B> {
@@ -171,12 +180,13 @@ impl<B: Body<Data = Bytes>> Body for Pieces<B> {
             let piece = this.unsent.split_to(this.unsent.len().min(PIECE));
             return Poll::Ready(Some(Ok(Frame::data(piece))));
         }
-        this.body.poll_frame(cx).map_ok(|mut frame| {
-            if let Some(data) = frame.data_mut().filter(|data| data.len() > PIECE) {
-                *this.unsent = data.split_off(PIECE);
-            }
-            frame
-        })
+        let mut polled = this.body.poll_frame(cx);
+        if let Poll::Ready(Some(Ok(frame))) = &mut polled
+            && let Some(data) = frame.data_mut().filter(|data| data.len() > PIECE)
+        {
+            *this.unsent = data.split_off(PIECE);
+        }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

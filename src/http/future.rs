@@ -243,7 +243,7 @@ where
         let polled = match (this.handler.as_mut().as_pin_mut(), &*this.state) {
             (Some(handler), _) => handler.poll(cx),
             (None, State::Uploading(handler, Hold(lease))) if !lease.is_revoked() => {
-                let polled = handler.with(|handler| handler.poll(cx));
+                let polled = handler.lock().as_mut().map(|handler| handler.as_mut().poll(cx));
                 if matches!(polled, Some(Poll::Pending)) {
                     lease.set_responder(cx.waker());
                 }

@@ -6,7 +6,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 pub(super) struct Seizable<T>(Arc<Cell<T>>);
@@ -39,8 +39,7 @@ impl<T> Seizable<T> {
 
     /// `None` if the work has been seized.
     #[inline]
-    pub(super) fn with<R>(&self, visit: impl FnOnce(Pin<&mut T>) -> R) -> Option<R> {
-        let mut work = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(visit(work.as_mut()?.as_mut()))
+    pub(super) fn lock(&self) -> MutexGuard<'_, Option<Pin<Box<T>>>> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
