@@ -56,11 +56,19 @@ pub(super) fn record<B: Body, E>(lease: &Lease, result: &Result<Response<B>, E>)
 }
 
 fn ending<B>(response: &Response<B>) -> Ending {
-    let grpc_status = response.headers().get("grpc-status").map(|status| status.as_bytes());
-    match (response.status().as_u16(), grpc_status) {
+    match (response.status().as_u16(), grpc_code(response.headers())) {
         _ if response.extensions().get::<Refused>().is_some() => Ending::Ignored,
-        (429 | 503 | 504, _) | (_, Some(b"4" | b"8" | b"14")) => Ending::Overload,
-        (..400, None | Some(b"0")) => Ending::Success,
+        (429 | 503 | 504, _) | (_, Some(4 | 8 | 14)) => Ending::Overload,
+        (..400, None | Some(0)) => Ending::Success,
         _ => Ending::Error,
     }
+}
+
+/// The `grpc-status` among headers or trailers. What is no code is `UNKNOWN`, as it is to a client.
+#[inline]
+pub(super) fn grpc_code(fields: &HeaderMap) -> Option<u8> {
+    const UNKNOWN: u8 = 2;
+    let text = fields.get("grpc-status")?.as_bytes().trim_ascii();
+    let code = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    Some(code.filter(|code| *code <= 16).unwrap_or(UNKNOWN))
 }

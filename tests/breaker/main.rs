@@ -5,3 +5,4 @@ mod refusals;
 mod settings;
 mod states;
 mod support;
+mod web;
