@@ -147,9 +147,22 @@ impl Refusals {
     }
 }
 
+/// A rejection's text, with the middle of a long name left out. A client resets a call whose headers
+/// pass its own limit, which can be 8 KiB, and escaping makes three bytes of one.
+fn grpc_message(rejection: &Rejection) -> String {
+    const KEPT_AT_EACH_END: usize = 200;
+    let mut text = rejection.to_string();
+    let head = text.char_indices().nth(KEPT_AT_EACH_END);
+    let tail = text.char_indices().nth_back(KEPT_AT_EACH_END);
+    if let Some(((from, _), (to, _))) = head.zip(tail).filter(|(head, tail)| head < tail) {
+        text.replace_range(from..to, "...");
+    }
+    text
+}
+
 fn grpc_status(rejection: &Rejection) -> HeaderMap {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    let message = utf8_percent_encode(&rejection.to_string(), ESCAPED).to_string();
+    let message = utf8_percent_encode(&grpc_message(rejection), ESCAPED).to_string();
     let mut headers = HeaderMap::new();
     headers.insert("grpc-status", (statuses(rejection.cause()).1 as u16).into());
     headers.insert(
@@ -185,7 +198,7 @@ pub(crate) fn status_of(reason: Reason) -> &'static tonic::Status {
 impl From<Rejection> for tonic::Status {
     fn from(rejection: Rejection) -> Self {
         let mut status =
-            Self::new((statuses(rejection.cause()).1 as i32).into(), rejection.to_string());
+            Self::new((statuses(rejection.cause()).1 as i32).into(), grpc_message(&rejection));
         status.set_source(Arc::new(rejection));
         status
     }

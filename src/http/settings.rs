@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Response, request::Parts};
+use http::{Response, request::Parts, uri::PathAndQuery};
 use http_body::Body;
 use tower::BoxError;
 use tower_layer::Layer;
@@ -13,7 +13,8 @@ use super::{
     relay::Relays, upload::Budget,
 };
 use crate::{
-    CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine, observe::census::Site,
+    CeilingLayer, Claim, Limiter, Queue, QueueLayer, Rejection, limiter::Engine,
+    observe::census::Site,
 };
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
@@ -170,22 +171,50 @@ impl<L> HttpLayer<L> {
     /// beneath.
     ///
     /// The path must match exactly, as this layer sees it, without the query.
+    ///
+    /// # Panics
+    /// If it does not start with `/`, or has a query, a `{pattern}` or a character that no URI has.
+    #[track_caller]
     pub fn allow(self, path: impl Into<Box<str>>) -> Self {
-        self.with(|settings| settings.allowances.add(path.into(), None))
+        self.allow_on(path.into(), None)
     }
 
     /// As [`allow`](Self::allow), from a limiter of yours. It also overrides a built-in path.
+    ///
+    /// # Panics
+    /// As [`allow`](Self::allow).
+    #[track_caller]
     pub fn allow_from(self, path: impl Into<Box<str>>, limiter: &Limiter) -> Self {
-        self.with(|settings| settings.allowances.add(path.into(), Some(limiter.engine.clone())))
+        self.allow_on(path.into(), Some(limiter.engine.clone()))
+    }
+
+    #[track_caller]
+    fn allow_on(self, path: Box<str>, engine: Option<Arc<Engine>>) -> Self {
+        let is_whole = PathAndQuery::try_from(&*path).is_ok_and(|parsed| *parsed.path() == *path);
+        assert!(
+            is_whole && (path.starts_with('/') || &*path == "*") && !path.contains('{'),
+            "limiter {:?}: no request has the path {path:?}; give all of it as a client sends it, \
+             such as \"/healthz\", with no query and no pattern",
+            self.settings.engine.name(),
+        );
+        self.with(|settings| settings.allowances.add(path, engine))
     }
 }
 
 /// The layers in which requests wait, and which so have settings for that.
+#[diagnostic::on_unimplemented(
+    message = "requests do not wait in a `{Self}`",
+    note = "`max_wait`, `claim` and `upload_budget` belong to a ceiling, a queue or a rate"
+)]
 pub trait HasQueue {}
 impl HasQueue for CeilingLayer {}
 impl HasQueue for QueueLayer {}
 
 /// The layers in which a response holds a slot.
+#[diagnostic::on_unimplemented(
+    message = "a `{Self}` holds no slot for a response",
+    note = "`stall_timeout`, `release_at_headers` and `retry_after` belong to a ceiling or a queue"
+)]
 pub trait HasSlots {}
 impl HasSlots for CeilingLayer {}
 impl HasSlots for QueueLayer {}
@@ -196,7 +225,7 @@ impl<L: HasQueue> HttpLayer<L> {
     ///
     /// It is no timeout on admitted work.
     pub fn max_wait(self, max_wait: Duration) -> Self {
-        self.with(|settings| settings.max_wait = Some(max_wait))
+        self.with(|settings| settings.max_wait = Some(Queue::endless_if_vast(max_wait)))
     }
 
     /// Takes each request's priority, key, cost and deadline from a closure.
@@ -237,7 +266,7 @@ impl<L: HasSlots> HttpLayer<L> {
     /// other work finds none free. Its handler or stream is then dropped: an upload is answered
     /// with 408 or `DEADLINE_EXCEEDED`, and a response body ends in an error.
     pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
-        self.with(|settings| settings.stall_timeout = stall_timeout)
+        self.with(|settings| settings.stall_timeout = Queue::endless_if_vast(stall_timeout))
     }
 
     /// Frees the slot when the response starts, not when its body ends. Use it for endless

@@ -1,11 +1,13 @@
 //! How many slots a limiter has.
 
+use std::num::NonZeroUsize;
+
 use super::adaptive::Adaptation;
 use crate::{dump::Kind, rejection::Problem};
 
 const DEFAULT_MAX: usize = 4096;
 
-/// How much work may run at once. A `usize` converts into a fixed limit.
+/// How much work may run at once. A `usize` or a `NonZeroUsize` converts into a fixed limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Limit {
@@ -97,5 +99,11 @@ impl Limit {
 impl From<usize> for Limit {
     fn from(limit: usize) -> Self {
         Self::fixed(limit)
+    }
+}
+
+impl From<NonZeroUsize> for Limit {
+    fn from(limit: NonZeroUsize) -> Self {
+        Self::fixed(limit.get())
     }
 }

@@ -106,6 +106,12 @@ impl Queue {
     ///
     /// Waiting then needs a tokio runtime with its timer enabled, and panics without one.
     pub const fn max_wait(self, max_wait: Duration) -> Self {
-        Self { max_wait: Some(max_wait), ..self }
+        Self { max_wait: Some(Self::endless_if_vast(max_wait)), ..self }
+    }
+
+    /// tokio's timers round up, and panic on the clock's last millisecond. A wait that could end
+    /// there becomes one that cannot be added to the clock, which sets no timer.
+    pub(crate) const fn endless_if_vast(wait: Duration) -> Duration {
+        if wait.as_secs() < 1 << 62 { wait } else { Duration::MAX }
     }
 }

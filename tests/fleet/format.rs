@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use redis::cluster::ClusterClient;
+use redis::{
+    aio::{ConnectionManager, ConnectionManagerConfig},
+    cluster::ClusterClient,
+};
 use tower_bounded::{
     Claim, Reason, WhenFull,
     fleet::{FleetConfig, WithoutRedis},
@@ -52,6 +55,20 @@ async fn a_user_needs_scripts_and_can_do_without_info() {
     redis.query::<()>(&["ACL", "SETUSER", "default", "-@scripting"]).await;
     let error = config(3, WhenFull::Wait).join(connect(redis.port)).await.unwrap_err();
     assert!(error.to_string().contains("evalsha"), "{error}");
+}
+
+#[tokio::test]
+async fn a_missing_or_wrong_password_fails_the_join() {
+    let redis = Redis::new(false).await;
+    redis.query::<()>(&["CONFIG", "SET", "requirepass", "right"]).await;
+    for (login, words) in [("", "authenticat"), (":wrong@", "wrongpass")] {
+        let client =
+            redis::Client::open(format!("redis://{login}127.0.0.1:{}", redis.port)).unwrap();
+        let settings = ConnectionManagerConfig::new().set_number_of_retries(0);
+        let connection = ConnectionManager::new_lazy_with_config(client, settings).unwrap();
+        let error = config(3, WhenFull::Wait).join(connection).await.unwrap_err().to_string();
+        assert!(error.to_lowercase().contains(words), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ pub use self::{
     mode::{Collect, Collected, FailFast, FailFastBy, Mode},
 };
 use crate::{
-    ConfigError,
+    ConfigError, Queue,
     observe::Meter,
     rejection::{Problem, or_panic},
 };
@@ -51,6 +51,7 @@ use crate::{
 /// [`CeilingLayer`](crate::CeilingLayer) underneath. Each call runs on a clone of the inner
 /// service, inside the caller's task: items may borrow, and nothing outlives the future.
 #[derive(Clone, Debug)]
+#[must_use = "a layer does nothing until it wraps a service"]
 pub struct FanOutLayer<M = FailFast> {
     settings: Arc<Settings>,
     mode: PhantomData<M>,
@@ -107,6 +108,7 @@ impl<M> FanOutLayer<M> {
     }
 
     fn with_deadline<N>(self, deadline: Duration) -> FanOutLayer<N> {
+        let deadline = Queue::endless_if_vast(deadline);
         FanOutLayer::build(self.settings.name.clone(), self.settings.limit, Some(deadline))
     }
 
