@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    service: "../docs/service.md",
     choosing: "../docs/choosing.md",
     tasks: "../docs/tasks.md",
     from_go: "../docs/from-go.md",
