@@ -1,6 +1,6 @@
 //! The two errors: work that was refused, and a setting that cannot work.
 
-use std::{error::Error, fmt, sync::Arc, time::Duration};
+use std::{error::Error, fmt, io, sync::Arc, time::Duration};
 
 /// Why work was refused or given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -171,6 +171,16 @@ impl Error for Rejection {
     #[cfg(feature = "tonic")]
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         Some(crate::http::status_of(self.cause()))
+    }
+}
+
+/// The rejection is the inner error.
+impl From<Rejection> for io::Error {
+    fn from(rejection: Rejection) -> Self {
+        match rejection.reason() {
+            Reason::Timeout | Reason::Deadline => Self::new(io::ErrorKind::TimedOut, rejection),
+            _ => Self::other(rejection),
+        }
     }
 }
 

@@ -48,6 +48,8 @@ pin_project! {
 
 enum State<S, B, F, E> {
     Running(Hold),
+    /// It runs in a slot that a layer above holds for it.
+    Riding(Arc<Settings>),
     /// Its handler reads an upload, and can be dropped by others if that stalls.
     Uploading(Seizable<F>, Hold),
     // Boxed, or every request would carry room for a second copy of itself.
@@ -215,6 +217,10 @@ where
         Self::without_handler(state, protocol)
     }
 
+    pub(super) fn riding(handler: S::Future, settings: &Arc<Settings>, protocol: Protocol) -> Self {
+        Self { handler: Some(handler), state: State::Riding(settings.clone()), protocol }
+    }
+
     pub(super) fn waiting(waiting: Box<Waiting<S, B>>, protocol: Protocol) -> Self {
         Self::without_handler(State::Waiting(waiting), protocol)
     }
@@ -261,6 +267,12 @@ where
             State::Uploading(handler, hold) => {
                 drop(handler);
                 (hold, true)
+            }
+            State::Riding(settings) => {
+                return Poll::Ready(match result {
+                    Ok(response) => Ok(response.map(ResponseBody::free)),
+                    Err(error) => settings.answer(Failure::NotReady(error), this.protocol),
+                });
             }
             _ => unreachable!("it had a handler"),
         };

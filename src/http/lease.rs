@@ -4,11 +4,12 @@ use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{
-            AtomicBool,
+            AtomicBool, AtomicU8,
             Ordering::{AcqRel, Acquire, Relaxed},
         },
     },
     task::{Wake, Waker},
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -21,6 +22,9 @@ use crate::{
     observe::census::{Census, Scope},
 };
 
+/// The most that a slow reader's pauses stretch its stall timeout.
+const MOST_PATIENCE: u32 = 12;
+
 pub(super) struct Lease {
     pub(super) settings: Arc<Settings>,
     /// Whose slot it is, if not the layer's own engine's.
@@ -32,6 +36,8 @@ pub(super) struct Lease {
     revoked: AtomicBool,
     /// The response body is being polled, so its client is reading. It spares each frame a lock.
     is_being_read: AtomicBool,
+    /// How many layers beneath, on the same limiter, have let its request through on this slot.
+    riders: AtomicU8,
     state: Mutex<State>,
 }
 
@@ -40,7 +46,10 @@ struct State {
     slot: Option<Slot>,
     provisional: Option<Provisional>,
     phase: Phase,
-    stalls_at: Option<Instant>,
+    /// Since when it has waited on its client.
+    silent_since: Option<Instant>,
+    /// The longest silence that its client has come back from, if that could have been a stall.
+    longest_pause: Duration,
     watch: Option<WatchKey>,
     /// The handler or the response body, to drop if the slot is taken back.
     work: Option<Weak<dyn Seize>>,
@@ -82,6 +91,7 @@ impl Hold {
             is_outbound,
             revoked: AtomicBool::new(false),
             is_being_read: AtomicBool::new(false),
+            riders: AtomicU8::new(0),
             state: Mutex::new(State {
                 slot: Some(Slot::Sole(permit.timed(Ending::Cancelled))),
                 provisional,
@@ -94,7 +104,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         let mut state = self.0.lock();
-        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        (state.phase, state.silent_since) = (Phase::Unwatched, None);
         let _held = (state.slot.take(), state.provisional.take(), state.responder.take());
         let (watch, reader) = (state.watch.take(), state.upload_reader.take());
         drop(state);
@@ -149,12 +159,12 @@ impl Lease {
 
     /// The upload is about to be polled. False if its silence no longer counts.
     pub(super) fn await_upload(&self, reader: &Waker) -> bool {
-        let (reader, due) = (reader.clone(), self.due());
+        let (reader, now) = (reader.clone(), self.now());
         let mut state = self.lock();
         if state.phase != Phase::Upload {
             return false;
         }
-        state.stalls_at = state.stalls_at.or(due);
+        state.silent_since = state.silent_since.or(now);
         let _stale = state.upload_reader.replace(reader);
         drop(state);
         true
@@ -166,10 +176,10 @@ impl Lease {
         is_watched: bool,
         body: Option<Weak<dyn Seize>>,
     ) {
-        let due = self.due();
+        let now = self.now();
         let mut state = if is_watched { self.lock() } else { self.watch() };
         if state.phase == Phase::Upload {
-            (state.phase, state.stalls_at, state.work) = (Phase::Download, due, body);
+            (state.phase, state.silent_since, state.work) = (Phase::Download, now, body);
         }
         let _confirmed = state.provisional.take();
         drop(state);
@@ -182,7 +192,7 @@ impl Lease {
     }
 
     pub(super) fn await_download(&self) {
-        self.end_reading(self.due());
+        self.end_reading(self.now());
     }
 
     /// The response waits for its own next frame, which is no fault of the client's.
@@ -191,29 +201,50 @@ impl Lease {
     }
 
     #[inline]
-    fn end_reading(&self, stalls_at: Option<Instant>) {
+    fn end_reading(&self, now: Option<Instant>) {
         let mut state = self.lock();
-        if state.phase == Phase::Download {
-            state.stalls_at = stalls_at;
+        if state.phase == Phase::Download
+            && let Some((since, now)) = std::mem::replace(&mut state.silent_since, now).zip(now)
+            && since.checked_add(self.settings.stall_timeout).is_some_and(|due| due <= now)
+        {
+            state.longest_pause = state.longest_pause.max(now - since);
         }
         self.is_being_read.store(false, Relaxed);
     }
 
-    fn stalls_at_in(&self, state: &State) -> Option<Instant> {
-        state.stalls_at.filter(|_| !self.is_being_read.load(Relaxed))
+    fn silence(&self, state: &State) -> Option<Instant> {
+        state.silent_since.filter(|_| !self.is_being_read.load(Relaxed))
+    }
+
+    /// Socket buffers hide a slow reader's progress for long spells. One that has come back from
+    /// such a spell is allowed twice as long.
+    fn due(&self, state: &State) -> Option<Instant> {
+        let usual = self.settings.stall_timeout;
+        let earned = state.longest_pause.saturating_mul(2);
+        self.silence(state)?.checked_add(earned.clamp(usual, usual.saturating_mul(MOST_PATIENCE)))
     }
 
     /// Nobody waits for the upload any longer. Returns who did.
     pub(super) fn upload_moved(&self) -> Option<Waker> {
         let mut state = self.lock();
         if state.phase == Phase::Upload {
-            state.stalls_at = None;
+            state.silent_since = None;
         }
         state.upload_reader.take()
     }
 
-    fn due(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.settings.stall_timeout).filter(|_| !self.is_outbound)
+    /// `None` if its silence never counts.
+    fn now(&self) -> Option<Instant> {
+        (!self.is_outbound).then(Instant::now)
+    }
+
+    /// Lets a request that has ridden on its slot `rides` times do so again, unless a copy of that
+    /// request has.
+    pub(super) fn lend(&self, engine: &Engine, rides: u8) -> bool {
+        std::ptr::eq(self.engine(), engine)
+            && self.lock().slot.is_some()
+            && rides < u8::MAX
+            && self.riders.compare_exchange(rides, rides + 1, Relaxed, Relaxed).is_ok()
     }
 
     /// A share in the slot, unless the request has given it up.
@@ -243,7 +274,7 @@ impl Lease {
         let mut state = self.lock();
         let Some(provisional) = state.provisional.take() else { return false };
         let _slot = state.slot.take();
-        (state.phase, state.stalls_at) = (Phase::Unwatched, None);
+        (state.phase, state.silent_since) = (Phase::Unwatched, None);
         drop(state);
         provisional.retract();
         true
@@ -258,21 +289,20 @@ impl Lease {
 impl Holder for Lease {
     fn stalls_at(&self) -> Option<Instant> {
         let is_in_the_way = !self.is_unqueued || self.settings.relays.has_own_waiters();
-        self.stalls_at_in(&self.lock()).filter(|_| is_in_the_way)
+        self.due(&self.lock()).filter(|_| is_in_the_way)
     }
 
     fn count(&self, census: &mut Census) {
         let state = self.lock();
         let role = if state.phase == Phase::Upload { Role::UploadUnsent } else { Role::BodyUnread };
-        if let Some(at) = self.stalls_at_in(&state) {
-            let since = at.checked_sub(self.settings.stall_timeout);
-            census.add(role, self.settings.site, since, Scope::NONE);
+        if let Some(since) = self.silence(&state) {
+            census.add(role, self.settings.site, Some(since), Scope::NONE);
         }
     }
 
     fn take_back(&self, now: Instant) -> bool {
         let mut state = self.lock();
-        if self.stalls_at_in(&state).is_none_or(|at| now < at) {
+        if self.due(&state).is_none_or(|at| now < at) {
             return false;
         }
         let is_first_try = !self.revoked.swap(true, AcqRel);
@@ -288,7 +318,7 @@ impl Holder for Lease {
         // looked at, it stays stalled, and the next look tries again.
         if work.and_then(|work| work.upgrade()).is_none_or(|work| work.seize()) {
             let mut state = self.lock();
-            state.stalls_at = None;
+            state.silent_since = None;
             let _slot = state.slot.take();
             drop(state);
         }

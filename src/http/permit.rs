@@ -8,13 +8,14 @@ use std::{
 use http::Extensions;
 
 use super::lease::Lease;
-use crate::{Claim, Permit};
+use crate::{Claim, Permit, limiter::Engine};
 
 /// The request extension. It is weak, so a request that is kept around keeps no slot by accident.
 #[derive(Clone)]
 pub(super) struct Pass {
     pub(super) lease: Weak<Lease>,
     pub(super) passage: Passage,
+    rides: u8,
     outer: Option<Box<Pass>>,
 }
 
@@ -31,12 +32,27 @@ pub(super) enum Passage {
 impl Pass {
     #[inline]
     pub(super) fn attach(extensions: &mut Extensions, lease: &Arc<Lease>, passage: Passage) {
-        let pass = Self { lease: Arc::downgrade(lease), passage, outer: None };
+        let pass = Self { lease: Arc::downgrade(lease), passage, rides: 0, outer: None };
         if let Some(outer) = extensions.insert(pass)
             && let Some(pass) = extensions.get_mut::<Self>()
         {
             pass.outer = Some(Box::new(outer));
         }
+    }
+
+    /// Whether the request may go on in a slot of `engine` that a layer above has given it. If it
+    /// took a second, a full limiter would wait for itself.
+    #[inline]
+    pub(super) fn ride(extensions: &mut Extensions, engine: &Engine) -> bool {
+        let mut next = extensions.get_mut::<Self>();
+        while let Some(pass) = next {
+            if pass.lease.upgrade().is_some_and(|lease| lease.lend(engine, pass.rides)) {
+                pass.rides += 1;
+                return true;
+            }
+            next = pass.outer.as_deref_mut();
+        }
+        false
     }
 
     pub(super) fn is_allowed(extensions: &Extensions) -> bool {
@@ -77,6 +93,7 @@ pub struct RequestPermit(Vec<Arc<Permit>>);
 impl RequestPermit {
     /// Keeps the slot of the request that has these extensions. `None` if it passed no `.http()`
     /// layer, or has ended.
+    #[must_use = "the slot is kept only while this is held; move it into the work"]
     pub fn keep(extensions: &Extensions) -> Option<Self> {
         let permits: Vec<_> =
             Pass::all(extensions).filter_map(|pass| pass.lease.upgrade()?.keep()).collect();
@@ -96,6 +113,19 @@ impl<S: Sync> axum_core::extract::FromRequestParts<S> for RequestPermit {
             http::StatusCode::INTERNAL_SERVER_ERROR,
             "this route takes a `RequestPermit`, but is not behind `CeilingLayer::new(..).http()`",
         ))
+    }
+}
+
+/// `None` on a route that is behind no layer, as in a unit test of its handler.
+#[cfg(feature = "axum")]
+impl<S: Sync> axum_core::extract::OptionalFromRequestParts<S> for RequestPermit {
+    type Rejection = std::convert::Infallible;
+
+    async fn from_request_parts(
+        parts: &mut http::request::Parts,
+        _: &S,
+    ) -> Result<Option<Self>, Self::Rejection> {
+        Ok(Self::keep(&parts.extensions))
     }
 }
 

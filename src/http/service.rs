@@ -73,6 +73,18 @@ where
             (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
         });
         let engine = allowance.unwrap_or(&settings.engine);
+        let asks_no_more = settings.describe.is_none() && !ceiling.has_reserved();
+        if asks_no_more && Pass::ride(request.extensions_mut(), engine) {
+            match ceiling.callee.ready_now() {
+                Ok(inner) => {
+                    return ResponseFuture::riding(inner.call(request), settings, protocol);
+                }
+                Err(Some(error)) => {
+                    return ResponseFuture::new(ceiling.callee.fail(error), settings, protocol);
+                }
+                Err(None) => {}
+            }
+        }
         let claim = match allowance {
             None => settings.claim(&mut request, &protocol),
             Some(_) => Claim::new().at(settings.site),

@@ -175,7 +175,7 @@ impl<S> Callee<S> {
 
     /// The service has failed to get ready, and must not be used again.
     #[cold]
-    pub(super) fn fail<Req, G>(&mut self, error: S::Error) -> Started<S, Req, G>
+    pub(crate) fn fail<Req, G>(&mut self, error: S::Error) -> Started<S, Req, G>
     where
         S: Service<Req>,
     {

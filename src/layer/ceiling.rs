@@ -21,6 +21,9 @@ use crate::{
 
 /// Bounds how many calls run at once, across every service that it wraps and all their clones.
 ///
+/// On axum or tonic, finish with `.http()`. Without it axum says that `Infallible: From<Box<dyn Error>>`
+/// is not satisfied, and tonic compiles but frees a stream's slot at its headers.
+///
 /// ```
 /// use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 /// use tower_bounded::{CeilingLayer, Limiter, Reason, Rejection, WhenFull};
@@ -47,6 +50,7 @@ use crate::{
 /// | [`WhenFull::Reject`] | Ready when full, so as to refuse; otherwise as the inner service is. |
 /// | A [`Queue`](crate::Queue) | Always ready. The call waits, and reserves nothing beneath until it has a slot. |
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct CeilingLayer<C = Alike> {
     pub(crate) limiter: Limiter,
     describe: C,

@@ -4,7 +4,8 @@ use crate::Claim;
 
 /// Gives the [`Claim`] of a request. Any `Fn(&Req) -> Claim` does.
 #[diagnostic::on_unimplemented(
-    message = "the closure given to `.claim(..)` does not take this layer's request, `&{Req}`"
+    message = "the closure given to `.claim(..)` does not take this layer's request, `&{Req}`",
+    note = "write it as `|request: &{Req}| -> Claim`"
 )]
 pub trait Describe<Req> {
     /// The claim of `request`.

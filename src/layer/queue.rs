@@ -45,6 +45,7 @@ use crate::{
 /// The inner service's `poll_ready` and `call` run under a lock, so they must not call this same
 /// service. The futures that they return may.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct QueueLayer<C = Alike> {
     pub(crate) engine: Arc<Engine>,
     describe: C,

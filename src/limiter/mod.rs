@@ -229,7 +229,8 @@ impl Limiter {
 
     /// Refuses newcomers from this call on, and waits until the queue and the slots are empty.
     ///
-    /// To abandon the queue and wait only for running work, [`close`](Self::close) first.
+    /// To abandon the queue and wait only for running work, [`close`](Self::close) first. An HTTP
+    /// client that stalls meanwhile loses its slot.
     ///
     /// # Errors
     /// If `grace` runs out, it closes the limiter and reports what was left.
@@ -243,7 +244,7 @@ impl Limiter {
         &self,
         grace: Duration,
     ) -> impl Future<Output = Result<(), Unfinished>> + Send + use<> {
-        drain::Drain::begin(self.engine.clone()).finish(grace)
+        self.engine.clone().reclaiming(drain::Drain::begin(self.engine.clone()).finish(grace))
     }
 }
 

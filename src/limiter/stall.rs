@@ -5,9 +5,12 @@
 #![cfg_attr(not(feature = "http"), allow(dead_code))]
 
 use std::{
+    convert::Infallible,
     fmt,
+    future::{pending, poll_fn},
+    pin::pin,
     sync::{Arc, Weak},
-    task::Wake,
+    task::{Poll, Wake},
     time::Duration,
 };
 
@@ -68,6 +71,24 @@ impl Engine {
 }
 
 impl Engine {
+    /// Takes back the slot of everyone who stalls, until `work` ends.
+    pub(super) async fn reclaiming<T>(self: Arc<Self>, work: impl Future<Output = T>) -> T {
+        let reclaim = async {
+            while let Some(stalls) = self.stalls.get() {
+                stalls.reclaim(usize::MAX);
+                let Some(at) = stalls.next_look() else { break };
+                tokio::time::sleep(at - Instant::now()).await;
+            }
+            pending::<Infallible>().await
+        };
+        let (mut work, mut reclaim) = (pin!(work), pin!(reclaim));
+        poll_fn(|cx| {
+            let Poll::Pending = reclaim.as_mut().poll(cx);
+            work.as_mut().poll(cx)
+        })
+        .await
+    }
+
     /// As [`Stalls::reclaim`], for a newcomer. Dropping stalled work runs the user's code, which
     /// waits until this thread holds no service's lock.
     pub(super) fn reclaim_for(self: &Arc<Self>, stalls: &Stalls, wanted: usize) -> bool {

@@ -6,6 +6,7 @@
 
 mod burst;
 pub mod channel;
+mod convert;
 mod crew;
 mod echo;
 mod group;

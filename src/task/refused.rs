@@ -2,7 +2,7 @@
 
 use std::{
     error::Error,
-    fmt, io,
+    fmt,
     sync::{Mutex, PoisonError},
 };
 
@@ -10,7 +10,7 @@ use crate::{Reason, Rejection};
 
 /// Work that was not accepted, and why. It has never been polled.
 ///
-/// `?` turns it into a [`Rejection`], a `BoxError` or an `anyhow::Error`.
+/// `?` turns it into a [`Rejection`], and into anything that a `Rejection` turns into.
 pub struct Refused<F> {
     rejection: Rejection,
     /// Never locked: the mutex makes the error `Sync`, which many futures are not. The box lets a
@@ -56,15 +56,5 @@ impl<F> Error for Refused<F> {}
 impl<F> From<Refused<F>> for Rejection {
     fn from(refused: Refused<F>) -> Self {
         refused.rejection
-    }
-}
-
-/// So that a group of I/O tasks can have a deadline. The rejection is the inner error.
-impl From<Rejection> for io::Error {
-    fn from(rejection: Rejection) -> Self {
-        match rejection.reason() {
-            Reason::Timeout | Reason::Deadline => Self::new(io::ErrorKind::TimedOut, rejection),
-            _ => Self::other(rejection),
-        }
     }
 }

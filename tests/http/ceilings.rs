@@ -59,3 +59,29 @@ async fn a_handler_that_panics_frees_its_slot() {
     }
     assert_eq!(status(&app, "/").await, 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_on_nested_routers_takes_one_slot_a_request() {
+    let (api, layer) = one_slot(Queue::fifo(4));
+    let app = routes().layer(layer.clone()).layer(layer.clone()).layer(layer);
+    let unread = send(&app, get("/")).await;
+    assert_eq!((unread.status().as_u16(), counts(api.stats())), (200, (1, 0, 1, 0)));
+    assert_eq!(text(unread).await, "ok");
+    assert_eq!(api.stats().in_flight, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_of_a_request_do_not_all_share_its_slot() {
+    let (api, door) = (Limiter::new("api", 2, WhenFull::Reject), Door::holding());
+    let layer = CeilingLayer::new(&api).http();
+    let inner = Router::new().route("/", through(&door)).layer(layer.clone());
+    let split = async move |parts: axum::http::request::Parts| {
+        let copy = || axum::extract::Request::from_parts(parts.clone(), Default::default());
+        let answers = join_all([(); 4].map(|()| send(&inner, copy()))).await;
+        format!("{:?}", answers.iter().map(|answer| answer.status()).collect::<Vec<_>>())
+    };
+    let call = start(&Router::new().route("/", any(split)).layer(layer), get("/"));
+    until(|| api.stats().dropped == 2).await;
+    door.release_all();
+    assert_eq!((call.await.unwrap().1.as_str(), door.peak()), ("[200, 200, 503, 503]", 2));
+}

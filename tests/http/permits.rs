@@ -83,3 +83,12 @@ async fn asking_for_a_permit_with_no_layer_is_a_500_that_says_why() {
     assert_eq!(status, 500);
     assert!(why.contains(".http()"), "{why}");
 }
+
+#[tokio::test]
+async fn an_optional_permit_is_there_only_behind_a_layer() {
+    let handler = async |permit: Option<RequestPermit>| permit.is_some().to_string();
+    let bare = routes().route("/job", any(handler));
+    let layered = bare.clone().layer(one_slot(WhenFull::Reject).1);
+    assert_eq!(text(send(&bare, get("/job")).await).await, "false");
+    assert_eq!(text(send(&layered, get("/job")).await).await, "true");
+}

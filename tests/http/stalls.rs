@@ -70,6 +70,40 @@ fn with_no_queue_a_newcomer_takes_a_stalled_slot_at_once() {
 }
 
 #[test]
+fn a_reader_that_came_back_from_a_long_pause_is_allowed_twice_that_up_to_a_minute() {
+    testing::run(async {
+        for (pause, allowed) in [(4, 5), (11, 22), (3600, 60)] {
+            let (_, layer) = one_slot(WhenFull::Wait);
+            let app = routes().route("/feed", answering(endless()));
+            let app = app.layer(layer.max_wait(100 * SECOND));
+            let mut slow = send(&app, get("/feed")).await.into_body();
+            sleep(pause * SECOND).await;
+            next_data(&mut slow).await;
+            assert_eq!(newcomer(&app).await, (200, allowed));
+        }
+    });
+}
+
+#[test]
+fn a_drain_does_not_wait_for_stalled_clients() {
+    testing::run(async {
+        let api = Limiter::new("api", 8, WhenFull::Reject);
+        let app =
+            routes().route("/feed", answering(endless())).layer(CeilingLayer::new(&api).http());
+        let _unread = send(&app, get("/feed")).await;
+        sleep(2 * SECOND).await;
+        let (_silent, upload) = Feed::new();
+        let upload = start(&app, post("/echo", Version::HTTP_11, upload));
+        idle().await;
+
+        let since = Instant::now();
+        assert_eq!(api.drain(60 * SECOND).await, Ok(()));
+        assert_eq!((since.elapsed().as_secs(), api.stats().aborted), (5, 2));
+        assert_eq!(upload.await.unwrap().0, StatusCode::REQUEST_TIMEOUT);
+    });
+}
+
+#[test]
 fn dropping_a_stalled_stream_may_call_the_service_that_wanted_its_slot() {
     struct OnDrop<F: FnMut()>(F);
 

@@ -183,3 +183,27 @@ async fn across_threads_every_job_is_answered_within_the_limit() {
         assert!(probe.peak() <= 3);
     }
 }
+
+#[test]
+fn a_submitter_waits_for_a_place_no_longer_than_the_longest_wait() {
+    testing::run(async {
+        let pool = Pool::new("p", 1, Queue::fifo(1).max_wait(ms(50)));
+        let _room = [(); 2].map(|()| pool.try_reserve().unwrap());
+        let since = Instant::now();
+        let refused = pool.submit(async { 7 }).await.unwrap_err();
+        assert_eq!((refused.reason(), since.elapsed()), (Reason::Timeout, ms(50)));
+        assert_eq!(refused.into_inner().await, 7);
+        assert_eq!(pool.stats().dropped_for(Reason::Timeout), 1);
+    });
+}
+
+#[test]
+fn room_can_be_reserved_without_waiting() {
+    testing::run(async {
+        let pool = Pool::new("p", 1, Queue::fifo(1));
+        let [slot, place] = [(); 2].map(|()| pool.try_reserve().unwrap());
+        assert_eq!(pool.try_reserve().unwrap_err().reason(), Reason::Full);
+        let jobs = [place.submit(std::future::ready(1)), slot.submit(std::future::ready(2))];
+        assert_eq!(join_all(jobs.map(outcome)).await, [Ok(1), Ok(2)]);
+    });
+}

@@ -1,9 +1,18 @@
 //! `?` works with whatever errors the caller has.
 
-use std::{cell::Cell, io};
+use std::{
+    cell::Cell,
+    future::{Ready, pending, ready},
+    io,
+};
 
 use tower::BoxError;
-use tower_bounded::{Group, Pool, Reason, Rejection, WhenFull, testing};
+use tower_bounded::{
+    Group, Overflow, Pool, Queue, Reason, Rejection, WhenFull,
+    channel::{SendError, channel},
+    task::{JobError, Refused},
+    testing,
+};
 
 use crate::support::{FOR_EVER, Work, ms, sleeper};
 
@@ -63,4 +72,43 @@ macro_rules! propagates_into {
 async fn every_error_converts_into_box_error_and_anyhow() {
     propagates_into!(BoxError);
     propagates_into!(anyhow::Error);
+}
+
+/// What `?` makes of a refused job, a refused value, an abandoned job and a panic.
+async fn converted<E>() -> [E; 4]
+where
+    E: From<Refused<Ready<()>>> + From<SendError<u8>> + From<JobError>,
+{
+    let pool = Pool::new("p", 1, Queue::fifo(1));
+    let broken = pool.try_submit(async { std::panic::resume_unwind(Box::new("a secret")) });
+    let panicked: Result<(), _> = broken.unwrap().await;
+    let [_running, queued] = [(); 2].map(|()| pool.try_submit(pending::<()>()).unwrap());
+    let refused = pool.try_submit(ready(())).unwrap_err();
+    drop(pool);
+    let (sender, _) = channel("c", 1, Overflow::Wait);
+    let unsent = sender.try_send(1).map(drop);
+    let abandoned = queued.await.unwrap_err();
+    [refused.into(), unsent.unwrap_err().into(), abandoned.into(), panicked.unwrap_err().into()]
+}
+
+#[tokio::test]
+async fn every_error_converts_into_an_io_error() {
+    let is_rejection = |error: io::Error| error.get_ref().unwrap().is::<Rejection>();
+    assert_eq!(converted().await.map(is_rejection), [true, true, true, false]);
+}
+
+#[cfg(all(feature = "axum", feature = "tonic"))]
+#[tokio::test]
+async fn every_error_is_an_answer_in_a_handler_and_hides_a_panics_message() {
+    use axum::response::{ErrorResponse, IntoResponse};
+    use tonic::Code::{Internal, Unavailable};
+
+    let statuses = converted::<tonic::Status>().await;
+    assert!(!statuses[3].message().contains("secret"));
+    assert_eq!(statuses.map(|it| it.code()), [Unavailable, Unavailable, Unavailable, Internal]);
+
+    let responses = converted().await.map(|it: ErrorResponse| Err::<(), _>(it).into_response());
+    assert_eq!(responses.each_ref().map(|it| it.status().as_u16()), [503, 503, 503, 500]);
+    let [.., panicked] = responses;
+    assert_eq!(axum::body::to_bytes(panicked.into_body(), 99).await.unwrap(), "the job panicked");
 }

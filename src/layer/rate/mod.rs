@@ -56,6 +56,7 @@ use crate::{
 /// A call that is dropped while it waits in the queue has used none of the rate. Waiting needs a
 /// tokio runtime with its timer enabled.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct RateLimitLayer<C = Alike> {
     pub(crate) buckets: Arc<Buckets>,
     describe: C,

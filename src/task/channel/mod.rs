@@ -46,6 +46,7 @@ pub use self::{
 /// # Ok(()) }
 /// ```
 #[track_caller]
+#[must_use = "dropping either end closes the channel"]
 pub fn channel<T: Send + 'static>(
     name: impl Into<Arc<str>>,
     capacity: usize,

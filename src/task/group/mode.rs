@@ -20,6 +20,10 @@ pub trait GroupMode<T, E>: sealed::Sealed {
 ///
 /// [`Collect`] always has. [`FailFast`] says it in the tasks' own error type, which must then be
 /// `From<Rejection>`, as `BoxError`, `anyhow::Error`, `io::Error` and `tonic::Status` are.
+#[diagnostic::on_unimplemented(
+    message = "this group cannot report a deadline, a cancellation or a refusal as `{E}`",
+    note = "implement `From<Rejection>` for `{E}`, make the tasks' error a `BoxError`, or call `.collecting()` first"
+)]
 pub trait Interruptible<E>: sealed::Sealed {
     #[doc(hidden)]
     const CONVERT: Option<fn(Rejection) -> E>;
@@ -43,6 +47,7 @@ pub(super) mod sealed {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<E: From<Rejection>> Interruptible<E> for FailFast {
     const CONVERT: Option<fn(Rejection) -> E> = Some(E::from);
 }

@@ -41,6 +41,7 @@ use crate::{
 /// Jobs run on the runtime in which the pool was made, or else on that of its first job. An idle
 /// pool has no tasks. Clones share everything, and dropping the last one stops every job.
 #[derive(Clone)]
+#[must_use = "dropping the last clone of a pool stops its jobs"]
 pub struct Pool(Arc<Owner>);
 
 struct Owner(Arc<Crew<Places>>);
@@ -109,9 +110,10 @@ impl Pool {
     ///
     /// Room is a place in a [`Queue::fifo`](crate::Queue::fifo), or a slot under
     /// [`WhenFull::Wait`]. Any other policy decides at once, as in [`try_submit`](Self::try_submit).
+    /// A queue's [`max_wait`](crate::Queue::max_wait) bounds the wait for a place, and then the wait in it.
     ///
     /// # Errors
-    /// Hands the job back if the policy refuses it or the pool is shutting down.
+    /// Hands the job back if the policy refuses it, the wait runs out or the pool is shutting down.
     ///
     /// # Panics
     /// If the pool has no runtime yet, and this is polled outside one.
@@ -163,6 +165,20 @@ impl Pool {
         let claim = Claim::here();
         self.crew().front.expect_reservations();
         async move { Ok(Place::new(self, self.crew().room(&claim).await?, &claim)) }
+    }
+
+    /// Holds room for a job that is yet to be made, if [`try_submit`](Self::try_submit) would find some.
+    ///
+    /// # Errors
+    /// If the pool is full or shutting down.
+    ///
+    /// # Panics
+    /// As [`try_submit`](Self::try_submit).
+    #[track_caller]
+    pub fn try_reserve(&self) -> Result<Place, Rejection> {
+        let claim = &Claim::here();
+        self.crew().front.expect_reservations();
+        Ok(Place::new(self, self.crew().try_room(claim)?, claim))
     }
 
     /// A token that is cancelled by [`cancel`](Self::cancel), and when a drain ends. Cancelling it

@@ -159,7 +159,11 @@ impl Crew<Places> {
         }
         let Ok(place) = places.try_acquire() else {
             let _shown = self.engine.mark(Role::Waiting, claim);
-            return self.place_or_slot(places, claim).await;
+            let room = self.place_or_slot(places, claim);
+            let Some(max_wait) = self.engine.max_wait() else { return room.await };
+            // Boxed, or every submitter would carry room for a timer.
+            let in_time = Box::pin(tokio::time::timeout(max_wait, room)).await;
+            return in_time.unwrap_or_else(|_| Err(self.engine.refuse(Reason::Timeout)));
         };
         place.forget();
         Ok(Room::Queue)
