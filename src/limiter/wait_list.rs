@@ -206,14 +206,16 @@ impl WaitList {
         let own = TenantId { lane, key: claim.key };
         let share = |tenant| self.tenants.share(tenant, common_held);
         let lead = (greediest.key != own.key).then(|| share(greediest).saturating_sub(share(own)));
+        // The oldest of all may stand in another lane, or have been set aside.
+        let may_go = overflow == End::Oldest && eldest.priority == lowest && Some(oldest) != spared;
         if lowest < claim.priority || lead > Some(1) {
-            return loser_in(greediest);
+            let goes = may_go && self[oldest].tenant() == greediest;
+            return if goes { Some(oldest) } else { loser_in(greediest) };
         }
         if overflow == End::Newest {
             return None;
         }
-        // The oldest of all may stand in another lane, or have been set aside.
-        if eldest.key == claim.key && eldest.priority == lowest && Some(oldest) != spared {
+        if may_go && eldest.key == claim.key {
             return Some(oldest);
         }
         loser_in(own).or_else(|| loser_in(greediest).filter(|_| lead != Some(0)))

@@ -12,4 +12,5 @@ mod shutdown;
 mod stacking;
 mod support;
 mod threads;
+mod unpolled;
 mod wakers;
