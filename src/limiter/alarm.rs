@@ -38,8 +38,7 @@ pub(super) struct Alarms(Vec<Alarm>);
 #[derive(Debug)]
 struct Alarm {
     runtime: RuntimeId,
-    at: Instant,
-    sleep: Pin<Box<Sleep>>,
+    _sleep: Pin<Box<Sleep>>,
 }
 
 impl Alarms {
@@ -81,6 +80,7 @@ impl Engine {
         !cfg!(test)
             && (self.max_wait().is_some()
                 || self.stalls.get().is_some()
+                || self.is_adaptive()
                 || self.when_full().queue().order == Order::Adaptive)
     }
 
@@ -101,7 +101,7 @@ impl Engine {
     #[cold]
     pub(super) fn arm(self: &Arc<Self>, runtime: RuntimeId) {
         let bell = Waker::from(Arc::new(Bell { engine: Arc::downgrade(self), runtime }));
-        while let Some(at) = self.next_due() {
+        while let Some(at) = self.next_due(runtime) {
             let mut sleep = Box::pin(tokio::time::sleep_until(at));
             // Registers without polling, because a poll panics while the runtime shuts down.
             sleep.as_mut().reset(at);
@@ -111,15 +111,9 @@ impl Engine {
                 let mut state = self.state.lock();
                 // If it is still to ring, the bell's visit to this lock comes after ours.
                 if !sleep.is_elapsed() {
-                    let (other, ours) = (state.alarms.take(runtime), Alarm { runtime, at, sleep });
-                    let (sooner, _later) = match other {
-                        Some(other) if other.at <= at && !other.sleep.is_elapsed() => {
-                            (other, Some(ours))
-                        }
-                        other => (ours, other),
-                    };
-                    state.alarms.0.push(sooner);
-                    drop(state);
+                    if !state.has_alarm(runtime) {
+                        state.alarms.0.push(Alarm { runtime, _sleep: sleep });
+                    }
                     return;
                 }
             }
@@ -130,12 +124,15 @@ impl Engine {
         }
     }
 
-    fn next_due(&self) -> Option<Instant> {
+    fn next_due(&self, runtime: RuntimeId) -> Option<Instant> {
         let state = self.state.lock();
         state.waiters.oldest()?;
         let expiry = state.next_expiry().map(|(_, expiry)| expiry);
-        // An adaptive queue's expiries can move closer, and an adaptive limit can be stuck.
-        let look = (state.backlog.is_some() || self.is_adaptive()).then(|| Instant::now() + LOOK);
+        // An adaptive queue's expiries can move closer, and an adaptive limit can be stuck. The
+        // limit alone is no reason to demand a runtime.
+        let can_move = state.adaptation.as_ref().is_some_and(|adaptation| adaptation.can_move());
+        let look = (state.backlog.is_some() || can_move && runtime.0.is_some())
+            .then(|| Instant::now() + LOOK);
         drop(state);
         expiry
             .into_iter()

@@ -154,3 +154,29 @@ async fn a_cold_start_into_a_hundred_times_the_capacity_is_bounded_and_recovers(
     let limit = usual_limit(&limiter, offer(6, 1500, call)).await;
     assert!((30..=36).contains(&limit), "{limit}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn work_that_never_ends_locks_no_lone_waiter_out_under_any_policy() {
+    let queues = [Queue::fifo(8), Queue::lifo(8), Queue::fifo(8).max_wait(ms(60_000))];
+    for when_full in queues.map(WhenFull::from).into_iter().chain([WhenFull::Wait]) {
+        let limiter = Limiter::new("endless", Limit::adaptive(), when_full);
+        let _for_ever = [(); 4].map(|()| limiter.try_acquire().unwrap());
+        let served = timeout(ms(1300), limiter.run(async {})).await;
+        assert_eq!(served, Ok(Ok(())), "{when_full:?}");
+    }
+}
+
+#[cfg(feature = "task")]
+#[tokio::test(start_paused = true)]
+async fn tasks_of_a_group_that_wait_for_a_later_one_do_not_deadlock() {
+    let mut group = tower_bounded::Group::new("group", Limit::adaptive());
+    let all_five = std::sync::Arc::new(tokio::sync::Barrier::new(5));
+    let run = async {
+        for all_five in std::iter::repeat_n(all_five, 5) {
+            let task = async move { Ok::<_, ()>(all_five.wait().await) };
+            assert!(group.spawn(task).await.is_continue());
+        }
+        group.wait().await.map(|ended| ended.len())
+    };
+    assert_eq!(timeout(ms(1300), run).await, Ok(Ok(5)));
+}

@@ -64,3 +64,13 @@ fn the_gauge_follows_the_limit() {
         assert!(text.contains("bounded_limit{name=\"gauged\"} 2\n"), "{text}");
     });
 }
+
+#[test]
+fn waiting_for_it_needs_no_runtime() {
+    let limiter = Limiter::new("api", Limit::adaptive(), Queue::fifo(8));
+    let held = [(); 4].map(|()| limiter.try_acquire().unwrap());
+    let mut waiter = tokio_test::task::spawn(limiter.acquire());
+    assert!(waiter.poll().is_pending());
+    drop(held);
+    assert!(matches!(waiter.poll(), std::task::Poll::Ready(Ok(_))));
+}

@@ -71,6 +71,10 @@ impl Adaptation {
         limit.clamp(*self.bounds.start(), *self.bounds.end())
     }
 
+    pub(super) fn can_move(&self) -> bool {
+        self.bounds.start() < self.bounds.end()
+    }
+
     /// The free slots that work of this cost needs. What costs more than the limit runs alone, as
     /// long as that keeps within the maximum. `in_force` is the engine's limit, which can lag ours.
     pub(super) fn room_for(&self, cost: usize, in_force: usize) -> usize {
