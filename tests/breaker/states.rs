@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, io, panic::AssertUnwindSafe, thread};
 
 use futures::FutureExt;
+use http_body_util::BodyExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::time::{advance, sleep};
 use tower::{Layer, Service, ServiceExt, service_fn};
@@ -231,4 +232,69 @@ async fn the_gauge_counts_the_breakers_in_each_state() {
     assert_eq!((gauges(), value(r#"bounded_in_flight{name="shown"}"#)), ([0, 0, 1], Some(1)));
     probe.succeed();
     assert_eq!((gauges(), value(r#"bounded_admitted_total{name="shown"}"#)), ([1, 0, 0], Some(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_opens_exactly_when_the_last_ten_tenths_say_so() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let layer = breaker(Breaker::new().min_calls(6).failure_rate(0.75));
+        let (mut now, mut results) = (0, Vec::new());
+        while layer.state() == Closed && results.len() < 60 {
+            let pause = 250 * random.u64(..12);
+            advance(ms(pause)).await;
+            now += pause;
+            let has_failed = random.bool();
+            calls(&layer, if has_failed { "x" } else { "." });
+            results.push((now / 1000, has_failed));
+
+            let recent = || results.iter().filter(|(second, _)| now / 1000 - second < 10);
+            let (all, failed) = (recent().count(), recent().filter(|result| result.1).count());
+            assert_eq!(layer.state() == Open, all >= 6 && 4 * failed >= 3 * all, "{results:?}");
+        }
+    }
+}
+
+/// A gRPC call whose response begins after `delay`, and fails if it is read.
+async fn stream(layer: &BreakerLayer, delay: u64) -> impl http_body::Body + use<> {
+    let service = service_fn(move |_| async move {
+        sleep(ms(delay)).await;
+        let reset = futures::stream::iter([Err::<&[u8], _>(io::Error::other("reset"))]);
+        Ok::<_, io::Error>(http::Response::new(axum::body::Body::from_stream(reset)))
+    });
+    let request = http::Request::post("/").header("content-type", "application/grpc");
+    let call = layer.clone().http().layer(service).oneshot(request.body(()).unwrap());
+    call.await.unwrap().into_body()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_fails_is_one_failed_call_however_long_it_has_run() {
+    for lasts in [0, 9, 10, 11] {
+        let layer = breaker(Breaker::new().min_calls(2).failure_rate(1.0));
+        advance(60 * SECOND).await;
+        let body = stream(&layer, 0).await;
+        advance(lasts * SECOND).await;
+        assert!(body.collect().await.is_err());
+        assert_eq!(calls(&layer, "x."), "x-", "after {lasts} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_begins_after_the_breaker_has_opened_changes_nothing() {
+    let layer = breaker(Breaker::new().min_calls(1));
+    let mut late = Box::pin(stream(&layer, 100));
+    assert!(futures::poll!(&mut late).is_pending());
+    calls(&layer, "x");
+    let wait = retry_after(&layer).unwrap();
+    let _body = late.await;
+    assert_eq!(retry_after(&layer), Some(wait - ms(100)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_streaming_probe_that_is_dropped_unread_never_passes() {
+    let layer = opened(Breaker::new());
+    advance(SECOND).await;
+    drop(stream(&layer, 0).await);
+    advance(60 * SECOND).await;
+    assert_eq!(layer.state(), HalfOpen);
 }

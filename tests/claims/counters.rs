@@ -1,10 +1,18 @@
 //! Claims leave the counts right, and leave nothing else behind.
 
+use std::future::pending;
+
 use allocation_counter::measure;
+use axum::{Router, routing::any};
 use tokio::time::sleep;
 use tower_bounded::{Limit, Limiter, Queue, QueueLayer, Reason, Stats, WhenFull, testing};
 
-use crate::{exporters::Exporters, fronts::*, plain::*};
+use crate::{
+    exporters::Exporters,
+    fronts::*,
+    plain::*,
+    support::{get, one_slot, routes, send},
+};
 
 #[track_caller]
 fn assert_exported(exporters: &Exporters, name: &str, stats: Stats) {
@@ -86,4 +94,63 @@ fn a_key_is_never_a_label() {
         exporters.new.handle().render().lines().count()
     };
     assert_eq!(lines(10), lines(10_000));
+}
+
+#[test]
+fn a_queue_exports_a_request_that_did_not_wait_and_got_no_response() {
+    testing::run(async {
+        let exporters = Exporters::new();
+        let _installed = exporters.install();
+        let layer = QueueLayer::new("unanswered", Queue::fifo(8));
+        let app = Router::new().route("/", any(pending::<()>)).layer(layer.clone().http());
+        drop(waiting(send(&app, get("/"))));
+        assert_eq!(layer.stats().admitted, 1);
+        assert_exported(&exporters, "unanswered", layer.stats());
+    });
+}
+
+#[test]
+fn the_gauge_falls_when_a_thread_that_has_never_reported_drops_a_permit() {
+    let exporters = Exporters::new();
+    let _installed = exporters.install();
+    let limiter = Limiter::new("handed over", 2, WhenFull::Reject);
+    let permit = limiter.try_acquire().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let _installed = exporters.install();
+            drop(permit);
+        });
+    });
+    exporters.scrape("handed over").assert_has(&[("in_flight", 0)]);
+}
+
+/// The bytes that 2,000 rounds leave behind, after one to warm up.
+fn retained(mut round: impl FnMut()) -> i64 {
+    round();
+    measure(|| (0..2000).for_each(|_| round())).bytes_current
+}
+
+#[test]
+fn finished_responses_and_abandoned_drains_hold_no_memory() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Reject);
+        let app = routes().layer(layer);
+        let by_responses = retained(|| assert_eq!(at_once(send(&app, get("/"))).status(), 200));
+        let by_drains = retained(|| drop(api.drain(ms(10))));
+        assert!(by_responses.max(by_drains) < 8 << 10, "{by_responses} and {by_drains} bytes");
+    });
+}
+
+#[test]
+fn waiters_share_one_timer() {
+    testing::run(async {
+        let allocations = |queue: Queue| {
+            let limiter = Limiter::new("timed", 1, queue);
+            let _held = limiter.try_acquire().unwrap();
+            measure(|| drop([(); 200].map(|()| waiting(limiter.acquire())))).count_total
+        };
+        let untimed = allocations(Queue::fifo(200));
+        let timed = allocations(Queue::fifo(200).max_wait(ms(50)));
+        assert!(timed < untimed + 100, "{timed} allocations, against {untimed}");
+    });
 }

@@ -121,3 +121,19 @@ fn one_that_cannot_get_through_the_queue_is_refused_on_arrival() {
         }
     });
 }
+
+#[test]
+fn the_wait_for_a_slot_and_then_for_the_service_has_one_end() {
+    testing::run(async {
+        for (budget, reason, at) in [(30, Deadline, 30), (90, Timeout, 50)] {
+            let limiter = Limiter::new("db", 1, Queue::fifo(8).max_wait(ms(50)));
+            let (probe, held, start) = (Probe::new(), limiter.try_acquire(), Instant::now());
+            let layer = CeilingLayer::new(&limiter).claim(move |_: &usize| within(budget));
+            let call = waiting(layer.layer(probe.clone()).oneshot(0));
+            probe.set_readiness(Readiness::Pending);
+            sleep(ms(20)).await;
+            drop(held);
+            assert_eq!((refusal(call.await), start.elapsed()), (reason, ms(at)));
+        }
+    });
+}

@@ -1,7 +1,13 @@
 //! Under `WhenFull::Wait` a slot is reserved before the request is known, and then traded.
 
 use tokio::time::sleep;
-use tower_bounded::{Limit, Queue, Reason::*, Stats, WhenFull, testing};
+use tower::{Layer, Service, ServiceExt};
+use tower_bounded::{
+    CeilingLayer, Limit, Limiter, Queue,
+    Reason::*,
+    Stats, WhenFull,
+    testing::{self, Probe},
+};
 
 use crate::{fronts::*, plain::*};
 
@@ -89,4 +95,17 @@ fn closing_ends_a_trade_that_waits() {
             assert_eq!(rig.outcomes([held, big]).await, [Ok(0), Err((Closed, 0))], "{front:?}");
         }
     });
+}
+
+#[test]
+fn one_that_needs_more_waits_ahead_of_a_higher_priority_too() {
+    let limiter = Limiter::new("db", 2, WhenFull::Wait);
+    let held = limiter.try_acquire().unwrap();
+    let layer = CeilingLayer::new(&limiter).claim(|_: &usize| PLAIN.cost(2));
+    let mut service = at_once(layer.layer(Probe::new()).ready_oneshot()).unwrap();
+    let mut big = waiting(service.call(7));
+    let small = waiting(limiter.acquire_with(PLAIN.priority(1)));
+    drop(held);
+    assert!(!small.is_woken());
+    assert_eq!(woken(&mut big).unwrap(), 7);
 }

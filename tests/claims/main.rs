@@ -3,12 +3,16 @@
 mod costs;
 mod counters;
 mod deadlines;
+mod estimates;
 mod exchange;
 mod forecasts;
 mod fronts;
 mod load;
 mod order;
 mod overload;
+#[cfg(feature = "rate")]
+mod rates;
+mod stalls;
 mod statuses;
 
 // The other suites' tools, of which this one uses a part.

@@ -274,3 +274,13 @@ fn lowering_the_limit_stops_nothing_and_admits_nobody_until_there_is_room() {
     drop(third);
     assert_eq!(woken(&mut waiter).map(drop), Ok(()));
 }
+
+#[test]
+fn debug_output_shows_a_limiters_name_and_levels() {
+    let limiter = Limiter::new("db", 3, WhenFull::Wait);
+    let permit = limiter.try_acquire().unwrap();
+    let shown = format!("{limiter:?} {permit:?}");
+    for part in ["\"db\"", "Wait", "limit: 3", "in_flight: 1", "Permit"] {
+        assert!(shown.contains(part), "{shown}");
+    }
+}

@@ -189,3 +189,14 @@ fn an_unpolled_call_does_not_get_others_refused_by_a_ready_service() {
     assert_eq!(at_once(call(&mut service, 1)).unwrap(), 1);
     assert_eq!(at_once(unpolled).unwrap(), 0);
 }
+
+#[test]
+fn once_the_queue_has_emptied_a_ready_service_is_called_at_once_again() {
+    let (_, mut service, probe) = unready(Queue::fifo(8));
+    let [cancelled, mut served] = [0, 1].map(|n| waiting(call(&mut service, n)));
+    drop(cancelled);
+    probe.set_readiness(Readiness::Ready);
+    assert_eq!(woken(&mut served).unwrap(), 1);
+    let _unpolled = call(&mut service, 2);
+    assert_eq!(probe.started(), [1, 2]);
+}

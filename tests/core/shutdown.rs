@@ -103,3 +103,18 @@ fn a_drain_waits_for_a_slot_that_was_granted_but_not_collected() {
         assert_eq!(woken(&mut drain), Ok(()));
     });
 }
+
+#[test]
+fn a_wait_that_begins_after_its_runtime_has_stopped_neither_spins_nor_panics() {
+    without_deadlock(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let handle = runtime.handle().clone();
+        drop(runtime);
+        let _inside = handle.enter();
+        let limiter = Limiter::new("db", 1, Queue::fifo(8).max_wait(ms(3_600_000)));
+        let held = limiter.try_acquire().unwrap();
+        let mut waiter = waiting(limiter.acquire());
+        drop(held);
+        assert_eq!(woken(&mut waiter).map(drop), Ok(()));
+    });
+}
