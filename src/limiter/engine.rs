@@ -37,28 +37,30 @@ pub(crate) enum Arrival {
     Refused(Rejection),
 }
 
-// Aligned away from the `Arc`'s count, which other threads write while this is read.
-#[repr(align(64))]
+// What every request reads comes first, a cache line away from the `Arc`'s count and from what
+// waiters write. Padding does that, since aligned memory is slow to allocate for each group.
+#[repr(C)]
 #[derive(Debug)]
 pub(crate) struct Engine {
+    _padding: [u8; 48],
     pub(super) slots: Home,
+    when_full: WhenFull,
+    pub(crate) meter: Meter,
+    pub(super) is_adaptive: bool,
+    pub(super) kind: Kind,
+    #[cfg(feature = "task")]
+    pub(super) annex: OnceLock<std::sync::Weak<dyn super::Annex>>,
+    name: Arc<str>,
+    pub(super) listing: Listing,
+    pub(super) log: Log,
+    pub(super) stalls: OnceLock<Box<Stalls>>,
+    pub(super) ledger: Ledger,
     // Statistics only, so they are not loom's.
     pub(super) dropped: [std::sync::atomic::AtomicU64; Reason::DROPS.len()],
     pub(super) aborted: std::sync::atomic::AtomicU64,
     /// Admissions that took no slot.
     pub(super) passed: std::sync::atomic::AtomicU64,
     pub(super) state: Mutex<State>,
-    pub(crate) meter: Meter,
-    pub(super) stalls: OnceLock<Stalls>,
-    #[cfg(feature = "task")]
-    pub(super) annex: OnceLock<std::sync::Weak<dyn super::Annex>>,
-    pub(super) is_adaptive: bool,
-    pub(super) ledger: Ledger,
-    pub(super) listing: Listing,
-    pub(super) kind: Kind,
-    pub(super) log: Log,
-    when_full: WhenFull,
-    name: Arc<str>,
 }
 
 impl Engine {
@@ -110,6 +112,7 @@ impl Engine {
             let slots = home(engine, limit, &meter);
             slots.timed_share.store(if adaptation.is_some() { EVERY_CALL } else { 0 }, Relaxed);
             Self {
+                _padding: [0; 48],
                 is_adaptive: adaptation.is_some(),
                 state: Mutex::new(State::new(
                     limit,

@@ -52,7 +52,8 @@ impl Engine {
     pub(crate) fn expect_stalls(&self, patience: Duration) {
         let watched =
             || Watched { holders: Slab::new(), patience, next_look: None, stalled: Vec::new() };
-        let mut watched = self.stalls.get_or_init(|| Stalls(Mutex::new(watched()))).0.lock();
+        let mut watched =
+            self.stalls.get_or_init(|| Box::new(Stalls(Mutex::new(watched())))).0.lock();
         watched.patience = watched.patience.min(patience);
         watched.next_look = Some(Instant::now());
     }

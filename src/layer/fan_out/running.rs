@@ -32,23 +32,6 @@ impl<F> Running<F> {
         self.used - self.free.len()
     }
 
-    /// The future in a slot, the index of its item, and its waker.
-    #[inline]
-    fn slot(&mut self, slot: usize) -> (Pin<&mut Option<F>>, &mut usize, &Waker) {
-        let quad = self.quads[slot / 4].as_mut().project();
-        let future = match slot % 4 {
-            0 => quad.a,
-            1 => quad.b,
-            2 => quad.c,
-            _ => quad.d,
-        };
-        (
-            future,
-            &mut quad.items[slot % 4],
-            self.wakers.get_or_insert_with(Wakers::take).for_slot(slot),
-        )
-    }
-
     /// Drops every call.
     pub(super) fn clear(&mut self) {
         *self = Self::new();
@@ -77,22 +60,26 @@ impl<F: Future> Running<F> {
             self.used += 1;
             self.used - 1
         });
-        let (mut place, index, _) = self.slot(slot);
-        place.set(Some(future));
-        *index = item;
-        self.poll_slot(slot)
+        self.poll_slot(slot, Some((item, future)))
     }
 
     /// Polls the `nth` of this round's woken slots.
     #[inline]
     pub(super) fn poll_woken(&mut self, nth: usize) -> Option<(usize, F::Output)> {
         let slot = self.wakers.as_ref()?.woken(nth);
-        if slot < self.used { self.poll_slot(slot) } else { None }
+        if slot < self.used { self.poll_slot(slot, None) } else { None }
     }
 
-    #[inline]
-    fn poll_slot(&mut self, slot: usize) -> Option<(usize, F::Output)> {
-        let (mut place, &mut item, waker) = self.slot(slot);
+    #[inline(always)]
+    fn poll_slot(&mut self, slot: usize, new: Option<(usize, F)>) -> Option<(usize, F::Output)> {
+        let quad = self.quads[slot / 4].as_mut().project();
+        // Indexed, since a `match` would be a jump that is hard to predict.
+        let place = &mut [quad.a, quad.b, quad.c, quad.d][slot % 4];
+        if let Some((item, future)) = new {
+            place.set(Some(future));
+            quad.items[slot % 4] = item;
+        }
+        let waker = self.wakers.get_or_insert_with(Wakers::take).for_slot(slot);
         let Poll::Ready(output) =
             place.as_mut().as_pin_mut()?.poll(&mut Context::from_waker(waker))
         else {
@@ -100,7 +87,7 @@ impl<F: Future> Running<F> {
         };
         place.set(None);
         self.free.push(slot);
-        Some((item, output))
+        Some((quad.items[slot % 4], output))
     }
 }
 

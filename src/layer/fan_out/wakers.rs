@@ -2,10 +2,7 @@
 
 use std::{
     cell::RefCell,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::AcqRel},
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Wake, Waker},
 };
 
@@ -21,7 +18,7 @@ thread_local! {
 #[derive(Debug, Default)]
 pub(super) struct Wakers {
     inbox: Arc<Inbox>,
-    slots: Vec<(Arc<SlotWaker>, Waker)>,
+    slots: Vec<Waker>,
     /// The woken slots of this round. It trades places with the inbox's list.
     round: Vec<usize>,
 }
@@ -32,6 +29,8 @@ struct Inbox(Mutex<Mail>);
 #[derive(Debug, Default)]
 struct Mail {
     woken: Vec<usize>,
+    /// For each slot, whether it is in `woken`.
+    is_woken: Vec<bool>,
     owner: Option<Waker>,
 }
 
@@ -45,7 +44,6 @@ impl Inbox {
 struct SlotWaker {
     inbox: Arc<Inbox>,
     slot: usize,
-    posted: AtomicBool,
 }
 
 impl Wake for SlotWaker {
@@ -54,10 +52,10 @@ impl Wake for SlotWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if self.posted.swap(true, AcqRel) {
+        let mut mail = self.inbox.lock();
+        if std::mem::replace(&mut mail.is_woken[self.slot], true) {
             return;
         }
-        let mut mail = self.inbox.lock();
         mail.woken.push(self.slot);
         let owner = mail.owner.take();
         drop(mail);
@@ -88,14 +86,16 @@ impl Wakers {
     #[inline]
     pub(super) fn for_slot(&mut self, slot: usize) -> &Waker {
         if slot == self.slots.len() {
-            let waker = Arc::new(SlotWaker {
-                inbox: self.inbox.clone(),
-                slot,
-                posted: AtomicBool::new(false),
-            });
-            self.slots.push((waker.clone(), waker.into()));
+            self.add_slot();
         }
-        &self.slots[slot].1
+        &self.slots[slot]
+    }
+
+    #[cold]
+    fn add_slot(&mut self) {
+        self.inbox.lock().is_woken.push(false);
+        let waker = SlotWaker { inbox: self.inbox.clone(), slot: self.slots.len() };
+        self.slots.push(Arc::new(waker).into());
     }
 
     /// Collects the slots woken since the last round. If there are none, `owner` is woken with the
@@ -104,15 +104,13 @@ impl Wakers {
         self.round.clear();
         let mut mail = self.inbox.lock();
         std::mem::swap(&mut mail.woken, &mut self.round);
+        // Every flag is cleared now, so that a round which ends early leaves none set for ever.
+        self.round.iter().for_each(|&slot| mail.is_woken[slot] = false);
         if self.round.is_empty() && !mail.owner.as_ref().is_some_and(|known| known.will_wake(owner))
         {
             let stale = mail.owner.replace(owner.clone());
             drop(mail);
             drop(stale);
-        }
-        // Every flag is cleared now, so that a round which ends early leaves none set for ever.
-        for &slot in &self.round {
-            self.slots[slot].0.posted.swap(false, AcqRel);
         }
         self.round.len()
     }

@@ -22,7 +22,7 @@ use crate::{
     rejection::Problem,
 };
 
-// Aligned away from the `Arc`'s count, as the engine is.
+// Aligned away from the `Arc`'s count, which other threads write while this is read.
 #[repr(align(64))]
 #[derive(Debug)]
 pub(crate) struct Buckets {

@@ -60,12 +60,18 @@ impl<C: Front> Crew<C> {
         if state.is_stopped() {
             return;
         }
+        // As when a group is dropped after its `wait`.
+        let has_none_to_tell =
+            state.phase == Phase::Sealed && state.is_over() && state.token.is_none();
         let grace = state.grace.filter(|_| state.tally.unfinished > 0);
         state.interrupted |= state.tally.unfinished > 0;
         state.cause = Some(cause);
         state.phase = if grace.is_some() { Phase::Stopping } else { Phase::Aborting };
         self.is_shut.store(true, Relaxed);
         self.is_aborting.store(grace.is_none(), Relaxed);
+        if has_none_to_tell {
+            return;
+        }
         let (reason, token) = (state.reason(), state.token.clone());
         let (unstarted, workers) = (std::mem::take(&mut state.ready), state.roster.wakers());
         drop(state);

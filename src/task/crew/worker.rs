@@ -26,12 +26,14 @@ pub(super) struct Worker<C: Front> {
     seat: usize,
     job: Option<Job<C>>,
     is_dismissed: bool,
+    /// Its last job had to wait, so the next is unlikely to end in the turn that starts it.
+    expects_a_wait: bool,
     post: Post<C>,
 }
 
 impl<C: Front> Worker<C> {
     pub(super) fn new(post: Post<C>, seat: usize) -> Self {
-        Self { seat, job: None, is_dismissed: false, post }
+        Self { seat, job: None, is_dismissed: false, expects_a_wait: false, post }
     }
 
     /// Takes the next job. `None` means that it should go home.
@@ -97,6 +99,7 @@ impl<C: Front> Future for Worker<C> {
         let this = &mut *self;
         let mut turn = Turn::default();
         HAS_CALLED.set(false);
+        let mut has_waited = this.job.is_some();
         loop {
             if let Some(job) = &mut this.job {
                 let is_aborting = this.post.0.is_aborting.load(Relaxed);
@@ -107,12 +110,13 @@ impl<C: Front> Future for Worker<C> {
                 }
                 this.finish(!is_aborting);
                 turn.end_job();
+                this.expects_a_wait = std::mem::take(&mut has_waited);
             }
             let Some(mut job) = ready!(this.poll_next(cx, turn.is_over)) else {
                 this.is_dismissed = true;
                 return Poll::Ready(());
             };
-            turn.begin_job(cx);
+            turn.begin_job(cx, this.expects_a_wait);
             let crew = &this.post.0;
             if let Some(reason) = crew.front.overdue() {
                 crew.stop_for(reason);
@@ -154,22 +158,23 @@ impl Turn {
     const LONGEST: Duration = Duration::from_micros(100);
 
     #[inline]
-    fn begin_job(&mut self, cx: &mut Context<'_>) {
+    fn begin_job(&mut self, cx: &mut Context<'_>, expects_a_wait: bool) {
         // A job that never waits still spends the task's budget.
         if let Poll::Ready(unit) = coop::poll_proceed(cx) {
             unit.made_progress();
         }
-        if self.ended == 1 {
+        if self.ended == 1 && !expects_a_wait {
             self.since = Some(Instant::now());
         }
     }
 
-    /// Reads the clock less and less often, so that tiny jobs do not pay for it.
+    /// Reads the clock less and less often, so that tiny jobs do not pay for it. A turn that was not
+    /// timed is taken to be late.
     #[inline]
     fn end_job(&mut self) {
         self.ended += 1;
         let is_late = |since: Instant| since.elapsed() >= Self::LONGEST;
         self.is_over = !coop::has_budget_remaining()
-            || (matches!(self.ended, 2 | 8 | 32) && self.since.is_some_and(is_late));
+            || (matches!(self.ended, 2 | 8 | 32) && self.since.is_none_or(is_late));
     }
 }
