@@ -192,6 +192,7 @@ async fn a_status_that_cannot_be_read_is_no_failure() {
     assert!(!opens(WEB, zipped).await);
     assert!(!opens(WEB, response(WEB, vec![data(&framed(0x81, b"\x1f\x8b"))])).await);
     assert!(!opens(WEB, response("text/html", vec![data(b"<html>")])).await);
+    assert!(!opens(GRPC, response(WEB, vec![data(&framed(0, b"translated"))])).await);
     assert!(!opens("text/plain", response(WEB, vec![data(b"not asked for")])).await);
 }
 

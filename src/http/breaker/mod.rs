@@ -96,16 +96,17 @@ where
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             let callee = &mut guarded.callee;
             let call = PassingFuture::allowed(allowance, callee, request, settings, protocol);
-            return GuardedFuture { call, trial: None, asked };
+            return GuardedFuture { call, trial: None };
         }
         let (started, ticket) = guarded.start(|| settings.max_wait(&settings.engine), request);
         let trial = ticket.map(|ticket| Trial {
             ticket,
             classify: settings.classify.clone(),
+            asked,
             owes_status: false,
             web: None,
         });
-        GuardedFuture { call: PassingFuture::new(started, settings, protocol), trial, asked }
+        GuardedFuture { call: PassingFuture::new(started, settings, protocol), trial }
     }
 }
 
@@ -120,6 +121,7 @@ enum Asked {
 struct Trial {
     ticket: Ticket,
     classify: Option<Classify>,
+    asked: Asked,
     /// The response is gRPC, and its status is still to come where we can read it.
     owes_status: bool,
     web: Option<Box<Scanner>>,
@@ -138,7 +140,7 @@ impl Trial {
     }
 
     /// Gives itself back if the body has more to tell.
-    fn see_head(mut self, response: &Response<impl Body>, asked: Asked) -> Option<Self> {
+    fn see_head(mut self, response: &Response<impl Body>) -> Option<Self> {
         let extensions = response.extensions();
         #[cfg(feature = "tonic")]
         if extensions.get::<tonic::Status>().is_some_and(|status| is_our_refusal(status)) {
@@ -148,24 +150,25 @@ impl Trial {
             return None;
         }
         let outcome = self.outcome(response.status(), response.headers());
-        let has_status = asked != Asked::Http && response.headers().contains_key("grpc-status");
+        let has_status =
+            self.asked != Asked::Http && response.headers().contains_key("grpc-status");
         if outcome != Outcome::Success || has_status {
             self.ticket.end(outcome);
             return None;
         }
-        if asked != Asked::Http && response.status() == StatusCode::OK {
-            self.expect_status(response.headers(), asked);
+        if self.asked != Asked::Http && response.status() == StatusCode::OK {
+            self.expect_status(response.headers());
         }
         if response.body().is_end_stream() {
             self.see_end();
             return None;
         }
-        let ends_in_status = asked == Asked::Grpc || self.owes_status;
+        let ends_in_status = self.asked == Asked::Grpc || self.owes_status;
         Some(Self { ticket: self.ticket.stream(ends_in_status)?, ..self })
     }
 
-    fn expect_status(&mut self, headers: &HeaderMap, asked: Asked) {
-        match (Protocol::of(headers), asked) {
+    fn expect_status(&mut self, headers: &HeaderMap) {
+        match (Protocol::of(headers), self.asked) {
             (Protocol::Http, _) => return,
             (Protocol::GrpcWeb(_), Asked::GrpcWeb) if headers.contains_key(CONTENT_ENCODING) => {
                 return;
@@ -174,7 +177,9 @@ impl Trial {
                 self.web = Some(Box::new(Scanner::new(&content_type)));
             }
             // A client's translating layer gives real trailers, and leaves the content type as it is.
-            (Protocol::Grpc | Protocol::GrpcWeb(_), _) => {}
+            // Early releases of tonic-web lose them, which is no fault of the server's.
+            (Protocol::GrpcWeb(_), _) => return,
+            (Protocol::Grpc, _) => {}
         }
         self.owes_status = true;
     }
@@ -222,7 +227,6 @@ pin_project! {
         #[pin]
         call: F,
         trial: Option<Trial>,
-        asked: Asked,
     }
 }
 
@@ -240,7 +244,7 @@ where
         let trial = this.trial.take();
         Poll::Ready(match result {
             Ok(response) => {
-                let trial = trial.and_then(|trial| trial.see_head(&response, *this.asked));
+                let trial = trial.and_then(|trial| trial.see_head(&response));
                 let status = response.status();
                 Ok(response.map(|body| GuardedBody { body, trial, status }))
             }
@@ -280,7 +284,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for GuardedBody<B> {
             Some(Ok(frame)) => match trial.see_frame(*this.status, frame) {
                 Some(outcome) => trial.ticket.end(outcome),
                 // tonic-web's client says that a body has ended while it still holds the trailers.
-                None if !trial.owes_status && this.body.is_end_stream() => trial.see_end(),
+                None if trial.asked == Asked::Http && this.body.is_end_stream() => trial.see_end(),
                 None => this.trial.insert(trial).ticket.deliver(),
             },
         }
