@@ -152,7 +152,10 @@ fn read(
                 lease.await_body();
                 false
             }
-            Poll::Ready(Some(Ok(frame))) if frame.is_data() && !body.is_end_stream() => {
+            // tonic-web's client says that a body has ended while it still holds the trailers.
+            Poll::Ready(Some(Ok(frame)))
+                if frame.is_data() && (!body.is_end_stream() || lease.is_outbound) =>
+            {
                 lease.await_download();
                 false
             }

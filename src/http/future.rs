@@ -16,22 +16,18 @@ use tower::{BoxError, Service};
 
 use super::{
     ResponseBody,
+    entry::{Entry, Ground},
     lease::Hold,
+    linger::Linger,
     outcome::{self, Refused},
-    permit::{Pass, Passage},
     refusal::Protocol,
-    relay::Relay,
     seizable::Seizable,
     settings::Settings,
-    upload::{Appetite, Upload},
+    waiting::{Gate, Waiting},
 };
 use crate::{
-    Claim, Permit, Rejection,
-    layer::{
-        admission::{Admission, Called, Failure, Started},
-        shared::Shared,
-    },
-    limiter::{Arrival, Provisional},
+    Rejection,
+    layer::admission::{Failure, Started},
 };
 
 pin_project! {
@@ -54,118 +50,8 @@ enum State<S, B, F, E> {
     Uploading(Seizable<F>, Hold),
     // Boxed, or every request would carry room for a second copy of itself.
     Waiting(Box<Waiting<S, B>>),
-    Failed(Failure<E>, Arc<Settings>),
+    Failed(Failure<E>, Arc<Settings>, Option<Box<Linger>>),
     Done,
-}
-
-/// What an admitted request holds.
-pub(super) struct Entry {
-    hold: Hold,
-    has_upload: bool,
-}
-
-/// On what ground a request has its slot.
-pub(super) enum Ground {
-    Admitted,
-    /// It passed a queue that it may yet wait in.
-    Unqueued(Provisional, Claim),
-    /// It went round a queue, on an allowance.
-    Allowed,
-}
-
-impl Entry {
-    /// Gives `request` its slot.
-    #[inline]
-    pub(super) fn new<B: Any>(
-        request: &mut Request<B>,
-        read_ahead: Option<Upload>,
-        settings: &Arc<Settings>,
-        permit: Permit,
-        ground: Ground,
-    ) -> Self {
-        let (provisional, passage) = match ground {
-            Ground::Admitted => (None, Passage::Admitted),
-            Ground::Allowed => (None, Passage::Allowed),
-            Ground::Unqueued(provisional, claim) => (Some(provisional), Passage::Unqueued(claim)),
-        };
-        let is_outbound = settings.is_outbound(request);
-        let hold = Hold::new(permit, provisional, settings, is_outbound);
-        Pass::attach(request.extensions_mut(), &hold.0, passage);
-        let upload =
-            read_ahead.or_else(|| (!is_outbound).then(|| Upload::take(request.body_mut()))?);
-        let has_upload =
-            upload.map(|upload| upload.put_back(request.body_mut(), Some(&hold.0))).is_some();
-        Self { hold, has_upload }
-    }
-}
-
-pub(super) enum Gate<S> {
-    Own(Admission<S>),
-    /// In a queue above, after which it needs the service.
-    Relay(Relay, Arc<Shared<S>>, Claim),
-}
-
-pub(super) struct Waiting<S, B> {
-    gate: Gate<S>,
-    request: Option<Request<B>>,
-    upload: Option<Upload>,
-    appetite: Appetite,
-    pub(super) settings: Arc<Settings>,
-    /// Those of the layer whose queue it is in.
-    host: Arc<Settings>,
-}
-
-impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
-    pub(super) fn new(
-        gate: Gate<S>,
-        mut request: Request<B>,
-        host: Arc<Settings>,
-        settings: Arc<Settings>,
-    ) -> Box<Self> {
-        // Reading a client's own upload ahead would only take away its backpressure.
-        let is_served = !settings.is_outbound(&request);
-        let upload = is_served.then(|| Upload::take(request.body_mut())).flatten();
-        let appetite = Appetite::of(&request);
-        Box::new(Self { gate, request: Some(request), upload, appetite, settings, host })
-    }
-
-    /// `enter` gives the request its permit, and back what was read of its upload.
-    pub(super) fn poll<G>(
-        &mut self,
-        cx: &mut Context<'_>,
-        enter: impl FnOnce(&mut Request<B>, Option<Upload>, &Arc<Settings>, Permit) -> G,
-    ) -> Poll<Called<S::Future, G, S::Error>> {
-        let settings = &self.settings;
-        if let Gate::Relay(relay, service, claim) = &mut self.gate
-            && let Poll::Ready(permit) = relay.poll(cx).map_err(Failure::Refused)?
-        {
-            let max_wait = settings.max_wait(&settings.engine);
-            let arrival = settings.engine.exchange(Arrival::Admitted(permit), claim);
-            let admission = Admission::for_arrival(service.clone(), arrival, max_wait);
-            self.gate = Gate::Own(admission.map_err(Failure::Refused)?);
-        }
-        if let Gate::Own(admission) = &mut self.gate {
-            let called = admission.poll_call(cx, |permit| {
-                let mut request = self.request.take().expect("called once");
-                let entry = enter(&mut request, self.upload.take(), settings, permit);
-                (request, entry)
-            });
-            if called.is_ready() {
-                return called;
-            }
-        }
-        let Some(Err(reason)) = self
-            .upload
-            .as_mut()
-            .map(|upload| upload.read_ahead(cx, &self.host.budget, self.appetite))
-        else {
-            return Poll::Pending;
-        };
-        Poll::Ready(Err(Failure::Refused(match &mut self.gate {
-            Gate::Own(admission) => admission.give_up(reason),
-            Gate::Relay(relay, ..) => relay.admission.give_up(reason),
-        })))
-    }
 }
 
 impl<S, B, F: Send + 'static, E> State<S, B, F, E> {
@@ -174,6 +60,15 @@ impl<S, B, F: Send + 'static, E> State<S, B, F, E> {
         let (handler, handle) = Seizable::new(handler);
         hold.0.watch_upload(handle);
         Self::Uploading(handler, hold)
+    }
+
+    fn after(waiting: &mut Waiting<S, B>, failure: Failure<E>) -> Self
+    where
+        S: Service<Request<B>, Error = E>,
+        B: Any,
+    {
+        let linger = waiting.linger(&failure);
+        Self::Failed(failure, waiting.host.clone(), linger)
     }
 }
 
@@ -208,7 +103,13 @@ where
                 return Self { handler: Some(handler), state: State::Running(hold), protocol };
             }
             Started::Running(handler, Entry { hold, .. }) => State::uploading(handler, hold),
-            Started::Failed(failure) => State::Failed(failure, settings.clone()),
+            Started::Refused(rejection, request) => {
+                let linger = Linger::of(request, None, settings);
+                State::Failed(Failure::Refused(rejection), settings.clone(), linger)
+            }
+            Started::NotReady(error) => {
+                State::Failed(Failure::NotReady(error), settings.clone(), None)
+            }
             Started::Waiting(admission, request) => {
                 let (gate, host) = (Gate::Own(admission), settings.clone());
                 State::Waiting(Waiting::new(gate, request, host, settings.clone()))
@@ -219,6 +120,15 @@ where
 
     pub(super) fn riding(handler: S::Future, settings: &Arc<Settings>, protocol: Protocol) -> Self {
         Self { handler: Some(handler), state: State::Riding(settings.clone()), protocol }
+    }
+
+    #[cfg(any(feature = "rate", feature = "breaker"))]
+    pub(super) fn after(
+        waiting: &mut Waiting<S, B>,
+        failure: Failure<S::Error>,
+        protocol: Protocol,
+    ) -> Self {
+        Self::without_handler(State::after(waiting, failure), protocol)
     }
 
     pub(super) fn waiting(waiting: Box<Waiting<S, B>>, protocol: Protocol) -> Self {
@@ -255,10 +165,10 @@ where
                 }
                 match polled {
                     Some(polled) if !lease.is_revoked() => polled,
-                    _ => return this.state.refuse(this.protocol),
+                    _ => return this.state.refuse(cx, this.protocol),
                 }
             }
-            (None, _) => return this.state.refuse(this.protocol),
+            (None, _) => return this.state.refuse(cx, this.protocol),
         };
         let result = ready!(polled);
         this.handler.set(None);
@@ -308,7 +218,7 @@ where
                 this.handler.set(Some(handler));
                 State::Running(hold)
             }
-            Err(failure) => State::Failed(failure, waiting.host.clone()),
+            Err(failure) => State::after(waiting, failure),
         };
         Poll::Ready(())
     }
@@ -317,9 +227,16 @@ where
 impl<S, B, F, E: Any> State<S, B, F, E> {
     /// Ends a request that has failed or stalled.
     #[inline(never)]
-    fn refuse<R>(&mut self, protocol: &Protocol) -> Poll<Result<Response<ResponseBody<R>>, E>> {
+    fn refuse<R>(
+        &mut self,
+        cx: &mut Context<'_>,
+        protocol: &Protocol,
+    ) -> Poll<Result<Response<ResponseBody<R>>, E>> {
+        if let Self::Failed(_, _, Some(linger)) = self {
+            ready!(linger.poll(cx));
+        }
         Poll::Ready(match replace(self, Self::Done) {
-            Self::Failed(failure, settings) => settings.answer(failure, protocol),
+            Self::Failed(failure, settings, _) => settings.answer(failure, protocol),
             Self::Uploading(handler, hold) => {
                 drop(handler);
                 hold.0.settings.answer(Failure::Refused(hold.0.stalled()), protocol)

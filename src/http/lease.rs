@@ -32,7 +32,7 @@ pub(super) struct Lease {
     /// A queue passed it straight on, and its slot is not always what that queue's waiters want.
     is_unqueued: bool,
     /// It is a client's own call. Whoever sets its pace is no outside party, and never stalls.
-    is_outbound: bool,
+    pub(super) is_outbound: bool,
     revoked: AtomicBool,
     /// The response body is being polled, so its client is reading. It spares each frame a lock.
     is_being_read: AtomicBool,

@@ -8,9 +8,11 @@ mod body;
 mod breaker;
 mod claim;
 mod client;
+mod entry;
 mod framework;
 mod future;
 mod lease;
+mod linger;
 mod outcome;
 #[cfg(any(feature = "rate", feature = "breaker"))]
 mod passing;
@@ -23,6 +25,7 @@ mod seizable;
 mod service;
 mod settings;
 mod upload;
+mod waiting;
 
 #[cfg(feature = "breaker")]
 pub use self::breaker::{GuardedBody, GuardedFuture};

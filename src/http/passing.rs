@@ -15,10 +15,11 @@ use tower::{BoxError, Service};
 
 use super::{
     ResponseBody, ResponseFuture,
-    future::{Gate, Waiting},
+    entry::Entry,
     refusal::Protocol,
     settings::Settings,
     upload::Upload,
+    waiting::{Gate, Waiting},
 };
 use crate::{
     Claim, Permit, Rejection,
@@ -75,10 +76,15 @@ where
             Started::Running(handler, permit) => {
                 return Self::running(handler, permit, settings, protocol);
             }
-            Started::Failed(failure) => State::failed(failure, settings, &protocol),
             Started::Waiting(admission, request) => {
                 let (gate, settings) = (Gate::Own(admission), settings.clone());
                 State::Waiting { waiting: Waiting::new(gate, request, settings.clone(), settings) }
+            }
+            Started::Refused(rejection, request) => {
+                State::failed(Started::Refused(rejection, request), settings, &protocol)
+            }
+            Started::NotReady(error) => {
+                State::failed(Started::NotReady(error), settings, &protocol)
             }
         };
         Self { state, protocol }
@@ -112,8 +118,12 @@ where
     }
 
     #[inline(never)]
-    fn failed(failure: Failure<S::Error>, settings: &Arc<Settings>, protocol: &Protocol) -> Self {
-        let future = ResponseFuture::new(Started::Failed(failure), settings, protocol.clone());
+    fn failed(
+        started: Started<S, Request<B>, Entry>,
+        settings: &Arc<Settings>,
+        protocol: &Protocol,
+    ) -> Self {
+        let future = ResponseFuture::new(started, settings, protocol.clone());
         Self::AsCeiling { future: Box::pin(future) }
     }
 }
@@ -146,7 +156,10 @@ where
                 }
                 StateProj::Waiting { waiting } => match ready!(waiting.poll(cx, enter)) {
                     Ok((handler, permit)) => State::running(handler, permit, &waiting.settings),
-                    Err(failure) => State::failed(failure, &waiting.settings, this.protocol),
+                    Err(failure) => {
+                        let future = ResponseFuture::after(waiting, failure, this.protocol.clone());
+                        State::AsCeiling { future: Box::pin(future) }
+                    }
                 },
                 StateProj::AsCeiling { future } => return future.as_mut().poll(cx),
             };

@@ -129,9 +129,7 @@ impl Relay {
             Started::Waiting(admission, ()) => {
                 Relayed::Later(Self { admission, queue_lease, _ceiling: ceiling.clone() })
             }
-            Started::Failed(Failure::Refused(rejection)) => {
-                Relayed::Now(Arrival::Refused(rejection))
-            }
+            Started::Refused(rejection, ()) => Relayed::Now(Arrival::Refused(rejection)),
         };
         Some((relayed, settings))
     }

@@ -12,21 +12,16 @@ use tower::Service;
 
 use super::{
     ResponseBody, ResponseFuture,
-    future::{Entry, Gate, Ground, Waiting},
+    entry::{Entry, Ground},
     permit::Pass,
     refusal::Protocol,
     relay::{Relay, Relayed},
     settings::Settings,
+    waiting::{Gate, Waiting},
 };
 use crate::{
     Claim, WhenFull,
-    layer::{
-        Ceiling, Queued,
-        admission::{Failure, Started},
-        callee::Callee,
-        drive::Drive,
-        queue::Terms,
-    },
+    layer::{Ceiling, Queued, admission::Started, callee::Callee, drive::Drive, queue::Terms},
     limiter::{Arrival, Engine, Lane, Provisional, Wants},
 };
 
@@ -98,7 +93,7 @@ where
                     return ResponseFuture::waiting(waiting, protocol);
                 }
                 Some((Relayed::Now(Arrival::Refused(rejection)), host)) => {
-                    let refused = Started::Failed(Failure::Refused(rejection));
+                    let refused = Started::Refused(rejection, request);
                     return ResponseFuture::new(refused, &host, protocol);
                 }
                 Some((Relayed::Now(admitted), _)) => arrival = Some(admitted),
@@ -141,7 +136,7 @@ impl Settings {
                 waiter.wait_at_most(self.own_max_wait(engine));
                 callee.wait(waiter, request)
             }
-            Arrival::Refused(rejection) => callee.refuse(rejection),
+            Arrival::Refused(rejection) => callee.refuse(rejection, request),
         };
         ResponseFuture::new(started, self, protocol)
     }

@@ -31,7 +31,8 @@ pub(crate) enum Failure<E> {
 pub(crate) enum Started<S: Service<Req>, Req, G> {
     Running(S::Future, G),
     Waiting(Admission<S>, Req),
-    Failed(Failure<S::Error>),
+    Refused(Rejection, Req),
+    NotReady(S::Error),
 }
 
 /// What [`Admission::poll_call`] ends with.

@@ -10,7 +10,7 @@ use std::{
 use tower::Service;
 
 use super::{
-    admission::{Admission, Failure, Started},
+    admission::{Admission, Started},
     shared::{Inner, Shared},
 };
 use crate::{
@@ -180,7 +180,7 @@ impl<S> Callee<S> {
         S: Service<Req>,
     {
         self.share().lock().failed = true;
-        Started::Failed(Failure::NotReady(error))
+        Started::NotReady(error)
     }
 
     /// Calls the inner service now if it can be. `max_wait` bounds the wait of one that has a slot
@@ -197,7 +197,7 @@ impl<S> Callee<S> {
         S: Service<Req>,
     {
         match arrival {
-            Arrival::Refused(rejection) => self.refuse(rejection),
+            Arrival::Refused(rejection) => self.refuse(rejection, request),
             Arrival::Waiting(waiter) => self.wait(waiter, request),
             Arrival::Admitted(permit) => match self.ready_now() {
                 Ok(inner) => {
@@ -210,12 +210,16 @@ impl<S> Callee<S> {
     }
 
     #[inline]
-    pub(crate) fn refuse<Req, G>(&mut self, rejection: Rejection) -> Started<S, Req, G>
+    pub(crate) fn refuse<Req, G>(
+        &mut self,
+        rejection: Rejection,
+        request: Req,
+    ) -> Started<S, Req, G>
     where
         S: Service<Req>,
     {
         self.withdraw();
-        Started::Failed(Failure::Refused(rejection))
+        Started::Refused(rejection, request)
     }
 
     #[inline]

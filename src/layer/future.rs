@@ -75,7 +75,8 @@ where
             Started::Waiting(admission, request) => {
                 (None, Stage::Waiting(Box::new((admission, Some(request)))))
             }
-            Started::Failed(failure) => (None, Stage::Failed(boxed(failure))),
+            Started::Refused(rejection, _) => (None, Stage::Failed(rejection.into())),
+            Started::NotReady(error) => (None, Stage::Failed(error.into())),
         };
         Self { future, state: State(ManuallyDrop::new(stage)) }
     }

@@ -11,7 +11,7 @@ use tower_layer::Layer;
 
 use super::{
     Alike, Describe, ResponseFuture,
-    admission::{Admission, Failure, Started},
+    admission::{Admission, Started},
     drive::Drive,
     shared::Shared,
 };
@@ -118,7 +118,7 @@ impl<S, C> Queued<S, C> {
     {
         let mut desk = self.shared.lock();
         if desk.failed {
-            return Started::Failed(Failure::Refused(self.engine.refuse(Reason::Closed)));
+            return Started::Refused(self.engine.refuse(Reason::Closed), request);
         }
         let readiness = match desk.in_line {
             0 => Drive::maybe(drive, || desk.poll_for_queue()),
@@ -131,7 +131,7 @@ impl<S, C> Queued<S, C> {
             },
             Poll::Ready(Err(error)) => {
                 self.engine.refuse(Reason::Closed);
-                return Started::Failed(Failure::NotReady(error));
+                return Started::NotReady(error);
             }
             Poll::Pending => {
                 // Unlocked, because an arrival can drop a stalled request, and with it anything.
@@ -156,7 +156,7 @@ impl<S, C> Queued<S, C> {
             }
         };
         desk.withdraw_if_idle();
-        Started::Failed(Failure::Refused(rejection))
+        Started::Refused(rejection, request)
     }
 
     /// Calls the inner service ahead of the queue, and past any waiting ceiling of ours beneath.
@@ -180,12 +180,12 @@ impl<S, C> Queued<S, C> {
         };
         let outcome = match readiness {
             Poll::Pending => Continue(request),
-            Poll::Ready(Err(error)) => Break(Started::Failed(Failure::NotReady(error))),
+            Poll::Ready(Err(error)) => Break(Started::NotReady(error)),
             Poll::Ready(Ok(())) => Break(match pass(&mut request) {
                 Ok(guard) => {
                     Started::Running(Drive::Bypass.during(|| desk.service.call(request)), guard)
                 }
-                Err(rejection) => Started::Failed(Failure::Refused(rejection)),
+                Err(rejection) => Started::Refused(rejection, request),
             }),
         };
         // That may have used up a readiness that the front was called for, and its waker with it.

@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use crate::{
@@ -39,13 +39,20 @@ impl Reservation {
         claim: &Claim,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
-        let arrival = self.unmet.get_or_insert_with(|| Box::new(engine.arrive(claim, Wants::SLOT)));
-        if let Arrival::Waiting(waiter) = &mut **arrival {
-            **arrival =
-                ready!(waiter.poll_slot(cx)).map_or_else(Arrival::Refused, Arrival::Admitted);
+        // Out of `self` meanwhile, or a panic for want of a timer would leave it to be granted a slot.
+        let mut arrival =
+            self.unmet.take().unwrap_or_else(|| Box::new(engine.arrive(claim, Wants::SLOT)));
+        if let Arrival::Waiting(waiter) = &mut *arrival {
+            let Poll::Ready(answer) = waiter.poll_slot(cx) else {
+                self.unmet = Some(arrival);
+                return Poll::Pending;
+            };
+            *arrival = answer.map_or_else(Arrival::Refused, Arrival::Admitted);
         }
-        let met = self.unmet.take_if(|arrival| matches!(**arrival, Arrival::Admitted(_)));
-        self.held = met.and_then(|arrival| arrival.without_waiting().ok());
+        match *arrival {
+            Arrival::Admitted(permit) => self.held = Some(permit),
+            _ => self.unmet = Some(arrival),
+        }
         Poll::Ready(())
     }
 

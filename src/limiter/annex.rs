@@ -36,7 +36,7 @@ impl Annexed {
 impl Engine {
     /// Takes on an annex in place of its own queue, if that queue has no policy to apply.
     pub(crate) fn adopt(&self, annex: Weak<dyn Annex>) {
-        if self.places_to_wait_for().is_some() && !self.needs_alarm() && !self.is_adaptive() {
+        if self.places_to_wait_for().is_some() && !self.needs_alarm() {
             self.annex.get_or_init(|| annex);
         }
     }

@@ -184,7 +184,6 @@ impl Permit {
     pub(crate) fn is_of(&self, engine: &Arc<Engine>) -> bool {
         match (&*self.0, &engine.slots) {
             (Held::Light(ours), super::berth::Home::Berth(its)) => std::ptr::eq(*ours, *its),
-            (Held::Light(_), _) => false,
             _ => Arc::ptr_eq(&self.engine(), engine),
         }
     }
@@ -201,7 +200,6 @@ impl Permit {
         match &*self.0 {
             Held::Share(share) => Some(&share.1),
             Held::Tracked(tracked) => tracked.permit.as_ref()?.share(),
-            Held::Timed(stopwatch) => stopwatch.permit.as_ref()?.share(),
             _ => None,
         }
     }

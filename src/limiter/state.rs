@@ -376,7 +376,7 @@ impl State {
         self.publish_room(slots);
     }
 
-    /// Moves on to a later phase. Returns how many waiters that refused.
+    /// Moves on to a later phase. Returns how many were waiting.
     pub(super) fn enter(&mut self, step: &mut Step<'_>, phase: Phase) -> usize {
         self.stop_takers(step.slots);
         self.phase = self.phase.max(phase);
@@ -384,7 +384,7 @@ impl State {
         while let Some(id) = self.waiters.oldest().filter(|_| phase == Phase::Closed) {
             self.answer(step, id, Err(Reason::Closed));
         }
-        queued - self.waiters.len()
+        queued
     }
 
     /// Ends every step: hands out what the step freed, and opens the gate if nobody needs it shut.

@@ -128,3 +128,18 @@ fn any_other_path_can_be_allowed() {
         assert_eq!(reason(&response), None, "{path:.20}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn trailers_that_follow_a_claimed_end_are_not_lost() {
+    // tonic-web's client says that a body has ended while it still holds the trailers.
+    const BODY: &[u8] = b"\0\0\0\0\x02ab\x80\0\0\0\x0fgrpc-status:0\r\n";
+    let (limiter, layer) = one_slot(WhenFull::Reject);
+    let client = tower::ServiceBuilder::new()
+        .layer(layer.client())
+        .layer(tonic_web::GrpcWebClientLayer::new())
+        .service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::from(BODY))));
+    let response = client.oneshot(Request::new(Body::empty())).await.unwrap();
+    let body = response.collect().await.unwrap();
+    assert_eq!(body.trailers().map(|trailers| trailers["grpc-status"].as_bytes()), Some(&b"0"[..]));
+    assert_eq!(levels(limiter.stats()), (0, 0));
+}

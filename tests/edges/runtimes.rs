@@ -89,6 +89,34 @@ fn what_needs_no_time_needs_no_runtime() {
 }
 
 #[test]
+fn a_wait_that_needs_a_timer_says_so_and_loses_nothing() {
+    for (execute, advice) in TIMELESS {
+        let in_an_hour = Claim::new().deadline(std::time::Instant::now() + ms(3_600_000));
+        for (queue, claim) in [
+            (Queue::fifo(1).max_wait(ms(100)), Claim::new()),
+            (Queue::adaptive(1), Claim::new()),
+            (Queue::fifo(1), in_an_hour),
+        ] {
+            let tools = Kind::inline().map(|kind| kind.make("edge", 1, queue));
+            for (nth, tool) in
+                tools.chain(Tool::rates("edge", Rate::per_second(20).burst(1), queue)).enumerate()
+            {
+                // The rates' callers come faster than any rate.
+                let crowd = || join_all((0..1000).map(|_| tool.run_with(claim, yielding())));
+                let message = panic_of(|| execute(crowd().map(drop).boxed()));
+                assert!(message.contains(advice), "tool {nth}, {queue:?}: {message}");
+                assert_eq!(levels(tool.stats()), (0, 0), "tool {nth}, {queue:?}");
+                timed().block_on(async {
+                    taking(1000).await;
+                    let both = join(tool.run(taking(1)), tool.run(taking(1)));
+                    assert_eq!(surely(both).await, (Ok(()), Ok(())), "tool {nth}, {queue:?}");
+                });
+            }
+        }
+    }
+}
+
+#[test]
 fn a_batch_whose_deadline_needs_a_timer_says_so_and_frees_its_slots() {
     for (execute, advice) in TIMELESS {
         let (limiter, _) = one_slot(WhenFull::Wait);
@@ -122,6 +150,14 @@ fn what_spawns_says_that_it_needs_a_runtime_and_loses_nothing() {
         let _jobs = [(); 2].map(|()| pool.try_submit(async {}).unwrap());
         assert_eq!(pool.drain(ms(1)).await.finished, 2);
     }));
+}
+
+#[test]
+fn a_pool_whose_queue_needs_a_timer_says_so_and_loses_nothing() {
+    for queue in [Queue::fifo(1).max_wait(ms(100)), Queue::adaptive(1)] {
+        let message = panic_of(|| untimed().block_on(async { Pool::new("edge", 1, queue) }));
+        assert!(message.contains(TIMELESS[0].1), "{message}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt};
 use tower_bounded::{
     Breaker, BreakerLayer, BreakerState, FanOutLayer, Limit, Limiter, Queue, Rate, Reason,
-    Rejection,
+    Rejection, WhenFull,
     testing::{self, Probe},
 };
 
@@ -183,6 +183,19 @@ fn a_batch_may_be_empty_or_claim_the_greatest_length() {
             probe.fail(2);
             let error = layer.layer(probe.clone()).oneshot(0..*length).await.unwrap_err();
             assert_eq!(error, testing::ProbeError::Failed(2));
+        }
+    });
+}
+
+#[test]
+fn a_drain_takes_any_grace() {
+    frugally(async {
+        for span in Span::ALL {
+            let limiter = Limiter::new("edge", 1, WhenFull::Wait);
+            let work = limiter.run(taking(5));
+            let (_, drained) =
+                tokio::join!(biased; work, async { limiter.drain(span.get()).await });
+            assert_eq!(drained.is_ok(), span.is_long(), "{span:?}");
         }
     });
 }

@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use tower_bounded::{
-    Group, Limit, Overflow, Pool, Reason, Rejection, WhenFull, channel, channel::Sent,
+    Group, Limit, Overflow, Pool, Queue, Reason, Rejection, WhenFull, channel, channel::Sent,
 };
 
 use crate::support::*;
@@ -55,6 +55,25 @@ fn a_group_takes_any_deadline_and_grace() {
             let _ = group.spawn(taking(1).map(Err)).await;
             assert_eq!(group.wait().await, Err(()));
             assert_eq!(was_done.await.is_ok(), span.is_long(), "{span:?}");
+        }
+    });
+}
+
+#[test]
+fn a_pool_reserves_in_any_queue_and_shuts_down_with_any_grace() {
+    frugally(async {
+        for (span, places) in Span::ALL.into_iter().flat_map(|it| [0, 1, MOST].map(|n| (it, n))) {
+            for cancels in [false, true] {
+                let pool = Pool::new("edge", 1, Queue::fifo(places));
+                pool.set_limit(MOST).unwrap();
+                let job = pool.reserve().await.unwrap().submit(taking(5));
+                let report = match cancels {
+                    true => pool.cancel(span.get()).await,
+                    false => pool.drain(span.get()).await,
+                };
+                let is_done = [report.is_clean(), job.await.is_ok()];
+                assert_eq!(is_done, [span.is_long(); 2], "{span:?} {places}");
+            }
         }
     });
 }

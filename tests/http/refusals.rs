@@ -6,13 +6,13 @@ use axum::{
     Json, Router,
     body::{Body, HttpBody},
     extract::Request,
-    http::StatusCode,
+    http::{StatusCode, Version},
     response::{IntoResponse, Response},
     routing::any,
 };
 use tonic::{Code, Status};
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, Limiter, Reason, Rejection, WhenFull, http::HttpLayer};
+use tower_bounded::{CeilingLayer, Limiter, Queue, Reason, Rejection, WhenFull, http::HttpLayer};
 
 use crate::{support::*, wire::*};
 
@@ -166,4 +166,38 @@ async fn a_rejection_from_beneath_becomes_a_response_and_other_errors_pass() {
     db.close();
     assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 503);
     assert_eq!(counts(api.stats()), (0, 0, 2, 0));
+}
+
+/// h2 closes a connection on which too many small frames came for bodies that were gone.
+#[tokio::test(start_paused = true)]
+async fn an_http_2_refusal_waits_a_moment_for_the_upload_to_begin() {
+    let (api, ceiling) = one_slot(WhenFull::Reject);
+    let _busy = api.try_acquire().unwrap();
+    let (evicting, queue) = one_slot(Queue::lifo(1));
+    let _busy = evicting.try_acquire().unwrap();
+    let mut apps = vec![routes().layer(ceiling), routes().layer(queue)];
+    #[cfg(feature = "rate")]
+    {
+        let rate = tower_bounded::Rate::per_minute(1);
+        let rate = tower_bounded::RateLimitLayer::new("api", rate, WhenFull::Reject);
+        apps.push(routes().layer(rate.http()));
+        assert_eq!(status(&apps[2], "/").await, 200);
+    }
+    let cases = [(Version::HTTP_2, 7, 7), (Version::HTTP_2, 5000, 100), (Version::HTTP_11, 7, 0)];
+    for (app, (version, sent_at, answered_at)) in
+        apps.iter().flat_map(|app| cases.map(|it| (app, it)))
+    {
+        let (feed, upload) = Feed::new();
+        let since = tokio::time::Instant::now();
+        let refused = start(app, post("/echo", version, upload));
+        let rival = start(app, get("/"));
+        let sender = tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_millis(sent_at)).await;
+            feed.data("message");
+        });
+        assert!(!refused.await.unwrap().0.is_success());
+        assert_eq!(since.elapsed().as_millis(), answered_at, "{version:?}");
+        rival.abort();
+        sender.abort();
+    }
 }

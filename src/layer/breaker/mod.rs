@@ -19,11 +19,7 @@ use tower_layer::Layer;
 
 use self::circuit::{Circuit, Ticket, is_our_refusal};
 pub use self::{machine::BreakerState, policy::Breaker};
-use super::{
-    ResponseFuture,
-    admission::{Failure, Started},
-    callee::Callee,
-};
+use super::{ResponseFuture, admission::Started, callee::Callee};
 use crate::{
     Claim, ConfigError, Outcome, Permit, Queue, Stats, dump::Kind, limiter::Engine,
     rejection::or_panic,
@@ -189,10 +185,7 @@ impl<S, J> Guarded<S, J> {
         let circuit = &self.layer.circuit;
         let ticket = match circuit.admit() {
             Ok(ticket) => ticket,
-            Err(rejection) => {
-                self.callee.withdraw();
-                return (Started::Failed(Failure::Refused(rejection)), None);
-            }
+            Err(rejection) => return (self.callee.refuse(rejection, request), None),
         };
         let permit = circuit.engine.take_free(&Claim::new()).expect("its slots never run out");
         let started = match self.callee.ready_now() {

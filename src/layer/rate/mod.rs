@@ -176,7 +176,9 @@ impl<S, C> RateLimit<S, C> {
     {
         let (buckets, now) = (&*self.buckets, Instant::now());
         let called = match (error, buckets.rules_out(claim, now)) {
-            (None, Some(reason)) => return self.callee.refuse(buckets.engine.refuse(reason)),
+            (None, Some(reason)) => {
+                return self.callee.refuse(buckets.engine.refuse(reason), request);
+            }
             (None, None) if !buckets.has_equals_waiting(claim) => {
                 self.callee.call_shared_if(request, || buckets.pass(claim, now))
             }
@@ -208,7 +210,7 @@ impl<S, C> RateLimit<S, C> {
         if !engine.can_queue() {
             let now = buckets.ticks(now);
             if let Err(denial) = buckets.take(claim, now) {
-                return self.callee.refuse(refusal(buckets.explain(denial, now)));
+                return self.callee.refuse(refusal(buckets.explain(denial, now)), request);
             }
             // Within the rate, for a service that was not made ready.
             let arrival = engine.arrive(&Claim::new(), Wants::Now(Lane::SLOTS));
@@ -219,10 +221,10 @@ impl<S, C> RateLimit<S, C> {
         };
         match buckets.outlook(claim, now) {
             Some((why, wait)) if why == Reason::KeysFull || outlasts(max_wait, wait) => {
-                return self.callee.refuse(refusal((why, wait)));
+                return self.callee.refuse(refusal((why, wait)), request);
             }
             Some((_, wait)) if outlasts(claim.due_by().map(|deadline| deadline - now), wait) => {
-                return self.callee.refuse(refusal((Reason::Deadline, wait)));
+                return self.callee.refuse(refusal((Reason::Deadline, wait)), request);
             }
             _ => {}
         }
@@ -233,7 +235,9 @@ impl<S, C> RateLimit<S, C> {
                 let paced = Paced::new(waiter, self.buckets.clone(), claim, buckets.ticks(now));
                 Started::Waiting(Admission::for_rate(self.callee.lend(), paced), request)
             }
-            Arrival::Refused(rejection) => self.callee.refuse(buckets.advise(rejection, &claim)),
+            Arrival::Refused(rejection) => {
+                self.callee.refuse(buckets.advise(rejection, &claim), request)
+            }
             Arrival::Admitted(_) => unreachable!("only its resource admits from a lane"),
         }
     }

@@ -192,6 +192,10 @@ impl<C: Front> Crew<C> {
     pub(super) fn bind(&self) -> &Handle {
         if self.runtime.get().is_none() {
             let handle = Handle::current();
+            if self.engine.times_its_waiters() {
+                // Found later, a missing timer would lose the job that was being queued.
+                drop(tokio::time::sleep(Duration::ZERO));
+            }
             let is_parallel = handle.runtime_flavor() != RuntimeFlavor::CurrentThread;
             self.runtime.get_or_init(|| Runtime { handle, is_parallel });
         }

@@ -22,7 +22,7 @@ use super::{
     crew::{Crew, Job, Origin, Phase},
 };
 use crate::{
-    Claim, ConfigError, Limit, Limiter, Permit, Reason, Rejection, Stats,
+    Claim, ConfigError, Limit, Limiter, Permit, Queue, Reason, Rejection, Stats,
     limiter::{Arrival, Engine, Lane},
     rejection::or_panic,
 };
@@ -102,7 +102,7 @@ impl<T: Send + 'static, E: Send + 'static, M: Interruptible<E>> Group<T, E, M> {
     /// Outside a tokio runtime with its timer enabled.
     #[track_caller]
     pub fn deadline(self, deadline: Duration) -> Self {
-        let sleep = tokio::time::sleep(deadline);
+        let sleep = tokio::time::sleep(Queue::endless_if_vast(deadline));
         let (crew, at) = (&self.owner.0, sleep.deadline());
         crew.front.bound(|bounds| bounds.deadline = Some(bounds.deadline.unwrap_or(at).min(at)));
         crew.watch(sleep, |crew| crew.stop_for(Reason::Deadline));
@@ -140,6 +140,7 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     /// Outside a tokio runtime with its timer enabled.
     #[track_caller]
     pub fn grace(self, grace: Duration) -> Self {
+        let grace = Queue::endless_if_vast(grace);
         // A missing timer is better found now than in the middle of a failure.
         drop(tokio::time::sleep(grace));
         self.owner.0.set_grace(grace);

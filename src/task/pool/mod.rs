@@ -18,7 +18,7 @@ use super::{
     crew::{Crew, Front, Phase, Tally},
 };
 use crate::{
-    Claim, ConfigError, Limit, Limiter, Reason, Rejection, Stats, WhenFull, dump::Kind,
+    Claim, ConfigError, Limit, Limiter, Queue, Reason, Rejection, Stats, WhenFull, dump::Kind,
     rejection::or_panic,
 };
 
@@ -70,7 +70,8 @@ impl Pool {
     /// Makes a pool. `name` labels its metrics and its refusals.
     ///
     /// # Panics
-    /// If the limit is 0.
+    /// If the limit is 0. Also if the queue has a longest wait or is adaptive, and the runtime has no
+    /// timer.
     #[track_caller]
     pub fn new(
         name: impl Into<Arc<str>>,
@@ -237,7 +238,7 @@ impl Pool {
 
     async fn finish(self, before: Tally, grace: Duration) -> Shutdown {
         let crew = self.crew();
-        let _late = tokio::time::timeout(grace, crew.ended()).await;
+        let _late = tokio::time::timeout(Queue::endless_if_vast(grace), crew.ended()).await;
         crew.close_queue(Reason::Closed);
         let after = crew.lock().tally;
         crew.stop_for(Reason::Closed);
