@@ -8,7 +8,10 @@ use axum::{
     response::IntoResponse,
 };
 use futures::stream;
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::task::JoinSet;
@@ -99,8 +102,9 @@ async fn read(mut body: Body) {
     }
 }
 
-async fn unavailable(_: BoxError) -> StatusCode {
-    StatusCode::SERVICE_UNAVAILABLE
+/// What our refusal says: a status, when to retry, and why.
+async fn unavailable(error: BoxError) -> impl IntoResponse {
+    (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, HeaderValue::from(1))], error.to_string())
 }
 
 /// The peers free their slot at the headers, and watch for no stalls.

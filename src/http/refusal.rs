@@ -1,6 +1,6 @@
 //! A refusal as the client's protocol spells it.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Write, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -134,7 +134,9 @@ impl Refusals {
 
     fn plain(&self, rejection: &Rejection) -> Response<String> {
         let status = statuses(rejection.cause()).0;
-        let mut response = Response::new(format!("{rejection}\n"));
+        let mut text = String::with_capacity(128);
+        writeln!(text, "{rejection}").expect("a string takes anything");
+        let mut response = Response::new(text);
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
