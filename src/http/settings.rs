@@ -47,7 +47,7 @@ const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 /// A rate and a breaker hold no slot, and have only the settings that apply to them. Around a
 /// client, finish with [`client`](Self::client).
 ///
-/// Waiting needs a tokio runtime with its timer enabled.
+/// Waiting needs a tokio runtime with its timer enabled, and so does refusing an HTTP/2 upload.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpLayer<L> {
