@@ -51,6 +51,18 @@ async fn standing_overload_is_served_newest_first_and_the_stale_are_shed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_is_stale_follows_the_service_time() {
+    let limiter = Limiter::new("faster", 4, Queue::adaptive(512));
+    offer(100, 1, |_| limiter.run(async { sleep(ms(1000)).await })).await;
+    let call = |n| {
+        let (start, call) = (Instant::now(), limiter.run(async { sleep(ms(10)).await }));
+        async move { (n, call.await.map_err(|refused| refused.reason()), start.elapsed()) }
+    };
+    offer(1, 500, call).await;
+    check_standing_overload(&offer(1, 3000, call).await);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_queue_layer_does_the_same() {
     let service = ServiceBuilder::new()
         .layer(QueueLayer::new("standing", Queue::adaptive(512)))
