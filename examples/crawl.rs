@@ -60,7 +60,7 @@ impl Crawler {
                 println!("  found {} pages", seen.len());
             }
             drop(seen);
-            self.spawner.add(self.clone().visit(path.to_owned()))?;
+            self.spawner.try_spawn(self.clone().visit(path.to_owned()))?;
         }
         Ok(())
     }

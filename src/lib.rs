@@ -45,6 +45,7 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+mod error;
 #[cfg(feature = "redis")]
 pub mod fleet;
 #[cfg(feature = "http")]
@@ -62,15 +63,16 @@ mod limiter;
 ))]
 mod manual;
 mod observe;
-mod rejection;
 mod slots;
 mod sync;
 #[cfg(feature = "task")]
 pub mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod time;
 mod wake;
 
+pub use error::{ConfigError, Reason, Rejection};
 #[cfg(feature = "breaker")]
 #[doc(inline)]
 pub use layer::breaker::{Breaker, BreakerLayer, BreakerState};
@@ -87,7 +89,6 @@ pub use observe::{
     Stats,
     dump::{self, Dump},
 };
-pub use rejection::{ConfigError, Reason, Rejection};
 #[cfg(feature = "task")]
 #[doc(inline)]
 pub use task::{

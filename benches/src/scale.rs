@@ -61,7 +61,7 @@ fn group(size: usize) -> Contender {
     each_of(size, async move || {
         let group = Group::new("scale", 8);
         let spawner = group.spawner(size);
-        (0..size).for_each(|n| spawner.add(Echo::<1>.call(n as u64)).expect("room"));
+        (0..size).for_each(|n| spawner.try_spawn(Echo::<1>.call(n as u64)).expect("room"));
         drop(black_box(group.wait().await));
     })
 }

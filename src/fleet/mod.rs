@@ -14,7 +14,7 @@
 //!
 //! let layer = CeilingLayer::new(db.limiter());
 //! // Keep `db` for as long as the process serves, and then:
-//! db.shutdown(Duration::from_secs(10)).await?;
+//! db.drain(Duration::from_secs(10)).await?;
 //! # Ok(()) }
 //! ```
 //!
@@ -34,7 +34,6 @@ use tokio::{
     task::JoinHandle,
 };
 
-pub(crate) use self::settings::Problem;
 pub use self::{
     error::FleetError,
     settings::{FleetConfig, WithoutRedis},
@@ -46,7 +45,7 @@ use crate::{Limiter, Unfinished, limiter::Engine};
 /// lease.
 ///
 /// Dropping it stops the task and closes the limiter, and the slots return when the lease ends.
-/// [`shutdown`](Self::shutdown) returns them at once.
+/// [`drain`](Self::drain) returns them at once.
 #[derive(Debug)]
 #[must_use = "dropping a fleet closes its limiter"]
 pub struct Fleet {
@@ -113,10 +112,7 @@ impl Fleet {
     ///
     /// # Cancel safety
     /// Dropping the future is dropping the fleet.
-    pub fn shutdown(
-        mut self,
-        grace: Duration,
-    ) -> impl Future<Output = Result<(), Unfinished>> + Send {
+    pub fn drain(mut self, grace: Duration) -> impl Future<Output = Result<(), Unfinished>> + Send {
         let drain = self.limiter.drain(grace);
         async move {
             let drained = drain.await;

@@ -1,14 +1,14 @@
 //! What a process says about its fleet before it joins.
 
-use std::{fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use redis::aio::ConnectionLike;
 
 use super::{Fleet, FleetError, store::Store};
 use crate::{
     ConfigError, WhenFull,
-    limiter::Engine,
-    rejection::{self, or_panic},
+    error::or_panic,
+    limiter::{Engine, Problem},
 };
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(5);
@@ -65,11 +65,14 @@ impl FleetConfig {
     ) -> Result<Self, ConfigError> {
         let name = name.into();
         let fallback = match without_redis {
-            _ if limit == 0 => return Err(ConfigError::new(&name, rejection::Problem::ZeroLimit)),
+            _ if limit == 0 => return Err(ConfigError::new(&name, Problem::ZeroLimit)),
             WithoutRedis::Refuse => 0,
             WithoutRedis::LocalLimit(local) if (1..=limit).contains(&local) => local,
             WithoutRedis::LocalLimit(local) => {
-                return Err(Problem::LocalLimit { local, limit }.of(&name));
+                let problem = format!(
+                    "`LocalLimit({local})` is no part of a fleet's limit of {limit}; use 1 to {limit}, or `WithoutRedis::Refuse`"
+                );
+                return Err(ConfigError::new(&name, problem));
             }
         };
         Ok(Self { name, limit, when_full: when_full.into(), fallback, lease: DEFAULT_LEASE })
@@ -92,7 +95,11 @@ impl FleetConfig {
     /// If it is under 100 ms or over an hour.
     pub fn try_lease(self, lease: Duration) -> Result<Self, ConfigError> {
         if !LEASES.contains(&lease) {
-            return Err(Problem::Lease(lease).of(&self.name));
+            let (shortest, longest) = LEASES.into_inner();
+            let problem = format!(
+                "a lease of {lease:?} must be long enough to renew and short enough to wait out; use {shortest:?} to {longest:?}"
+            );
+            return Err(ConfigError::new(&self.name, problem));
         }
         Ok(Self { lease, ..self })
     }
@@ -123,34 +130,5 @@ impl FleetConfig {
         let Self { name, limit, when_full, fallback, lease } = self;
         let store = Store::new(connection, name.clone(), lease);
         Fleet::start(Engine::leased(name, limit, when_full, fallback), store, limit)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Problem {
-    LocalLimit { local: usize, limit: usize },
-    Lease(Duration),
-}
-
-impl Problem {
-    fn of(self, name: &Arc<str>) -> ConfigError {
-        ConfigError::new(name, rejection::Problem::Fleet(self))
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::LocalLimit { local, limit } => write!(
-                f,
-                "`LocalLimit({local})` is no part of a fleet's limit of {limit}; use 1 to {limit}, or `WithoutRedis::Refuse`"
-            ),
-            Self::Lease(lease) => write!(
-                f,
-                "a lease of {lease:?} must be long enough to renew and short enough to wait out; use {:?} to {:?}",
-                LEASES.start(),
-                LEASES.end()
-            ),
-        }
     }
 }

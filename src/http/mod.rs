@@ -31,10 +31,6 @@ mod waiting;
 pub use self::breaker::{GuardedBody, GuardedFuture};
 #[cfg(any(feature = "rate", feature = "breaker"))]
 pub use self::passing::PassingFuture;
-#[cfg(all(feature = "tonic", feature = "breaker"))]
-pub(crate) use self::refusal::is_status_of_a_reason;
-#[cfg(feature = "tonic")]
-pub(crate) use self::refusal::status_of;
 pub use self::{
     body::ResponseBody,
     client::{BoxErrors, Client, ClientLayer},

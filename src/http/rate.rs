@@ -6,7 +6,11 @@ use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
 
-use super::{Http, HttpLayer, PassingFuture, ResponseBody, refusal::Protocol, settings::HasQueue};
+use super::{
+    Http, HttpLayer, PassingFuture, ResponseBody,
+    refusal::Protocol,
+    settings::{HasQueue, Sealed},
+};
 use crate::{RateLimitLayer, layer::RateLimit};
 
 impl RateLimitLayer {
@@ -21,6 +25,7 @@ impl RateLimitLayer {
     }
 }
 
+impl Sealed for RateLimitLayer {}
 impl HasQueue for RateLimitLayer {}
 
 impl<S, B, ResBody> Service<Request<B>> for Http<RateLimit<S>>

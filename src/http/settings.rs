@@ -13,8 +13,8 @@ use super::{
     relay::Relays, upload::Budget,
 };
 use crate::{
-    CeilingLayer, Claim, Limiter, Queue, QueueLayer, Rejection, limiter::Engine,
-    observe::census::Site,
+    CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine, observe::census::Site,
+    time::endless_if_vast,
 };
 
 const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(10);
@@ -201,12 +201,18 @@ impl<L> HttpLayer<L> {
     }
 }
 
+/// Not exported, so that only this crate's layers have the two traits below.
+#[allow(unreachable_pub)]
+pub trait Sealed {}
+impl Sealed for CeilingLayer {}
+impl Sealed for QueueLayer {}
+
 /// The layers in which requests wait, and which so have settings for that.
 #[diagnostic::on_unimplemented(
     message = "requests do not wait in a `{Self}`",
     note = "`max_wait`, `claim` and `upload_budget` belong to a ceiling, a queue or a rate"
 )]
-pub trait HasQueue {}
+pub trait HasQueue: Sealed {}
 impl HasQueue for CeilingLayer {}
 impl HasQueue for QueueLayer {}
 
@@ -215,7 +221,7 @@ impl HasQueue for QueueLayer {}
     message = "a `{Self}` holds no slot for a response",
     note = "`stall_timeout`, `release_at_headers` and `retry_after` belong to a ceiling or a queue"
 )]
-pub trait HasSlots {}
+pub trait HasSlots: Sealed {}
 impl HasSlots for CeilingLayer {}
 impl HasSlots for QueueLayer {}
 
@@ -225,7 +231,7 @@ impl<L: HasQueue> HttpLayer<L> {
     ///
     /// It is no timeout on admitted work.
     pub fn max_wait(self, max_wait: Duration) -> Self {
-        self.with(|settings| settings.max_wait = Some(Queue::endless_if_vast(max_wait)))
+        self.with(|settings| settings.max_wait = Some(endless_if_vast(max_wait)))
     }
 
     /// Takes each request's priority, key, cost and deadline from a closure.
@@ -266,7 +272,7 @@ impl<L: HasSlots> HttpLayer<L> {
     /// other work finds none free. Its handler or stream is then dropped: an upload is answered
     /// with 408 or `DEADLINE_EXCEEDED`, and a response body ends in an error.
     pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
-        self.with(|settings| settings.stall_timeout = Queue::endless_if_vast(stall_timeout))
+        self.with(|settings| settings.stall_timeout = endless_if_vast(stall_timeout))
     }
 
     /// Frees the slot when the response starts, not when its body ends. Use it for endless

@@ -17,7 +17,7 @@ pub(crate) mod reservation;
 pub(crate) mod shared;
 
 #[cfg(feature = "breaker")]
-pub use self::breaker::{BreakerLayer, Errors, Guarded, GuardedFuture, Judge};
+pub use self::breaker::{BreakerLayer, Classify, Errors, Guarded, GuardedFuture};
 #[cfg(feature = "rate")]
 pub use self::rate::{RateLimit, RateLimitLayer};
 pub use self::{

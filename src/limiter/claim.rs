@@ -55,6 +55,9 @@ impl Claim {
     /// Names the tenant. Tenants share the slots and the queue fairly; requests with no key count
     /// as one tenant.
     ///
+    /// `None` is a key like any other, so `key(extensions.get::<Tenant>())` makes one tenant of all
+    /// anonymous requests, under [`per_key`](crate::Limit::per_key) too.
+    ///
     /// Only a 64-bit hash of the key is kept, with a secret seed, and only while it has work here.
     pub fn key(self, key: impl Hash) -> Self {
         static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);

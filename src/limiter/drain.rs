@@ -2,7 +2,8 @@
 
 use std::{error::Error, fmt, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use super::{engine::Engine, policy::Queue, state::Phase};
+use super::{engine::Engine, state::Phase};
+use crate::time::endless_if_vast;
 
 /// What a drain left behind when its time ran out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +55,7 @@ impl Drain {
     }
 
     pub(super) async fn finish(self, grace: Duration) -> Result<(), Unfinished> {
-        if tokio::time::timeout(Queue::endless_if_vast(grace), self.idle()).await.is_ok() {
+        if tokio::time::timeout(endless_if_vast(grace), self.idle()).await.is_ok() {
             return Ok(());
         }
         match (self.engine.close(), self.engine.stats().in_flight) {

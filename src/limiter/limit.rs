@@ -1,9 +1,9 @@
 //! How many slots a limiter has.
 
-use std::num::NonZeroUsize;
+use std::{fmt, num::NonZeroUsize};
 
 use super::adaptive::Adaptation;
-use crate::{dump::Kind, rejection::Problem};
+use crate::dump::Kind;
 
 const DEFAULT_MAX: usize = 4096;
 
@@ -36,6 +36,8 @@ impl Limit {
     /// let db = Limiter::new("db", Limit::adaptive().min(8).max(200), Queue::adaptive(512));
     /// assert_eq!(db.stats().limit, 8);
     /// ```
+    ///
+    /// On a tokio runtime, waiting for it needs the timer enabled, and panics without one.
     ///
     /// Work that [costs](crate::Claim::cost) more than the present limit, but no more than the
     /// maximum, runs alone.
@@ -105,5 +107,52 @@ impl From<usize> for Limit {
 impl From<NonZeroUsize> for Limit {
     fn from(limit: NonZeroUsize) -> Self {
         Self::fixed(limit.get())
+    }
+}
+
+/// Why a limit cannot work.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Problem {
+    ZeroLimit,
+    ZeroBatchLimit,
+    ZeroKeyLimit,
+    ZeroBound,
+    KeylessJobs(usize),
+    BoundedFixed(usize),
+    CrossedBounds { min: usize, max: usize },
+    OutOfBounds { limit: usize, min: usize, max: usize },
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ZeroLimit => f.write_str(
+                "a limit of 0 would never admit anything; use 1 or more, or `close()` to stop it",
+            ),
+            Self::ZeroBatchLimit => {
+                f.write_str("a limit of 0 would never start anything; use 1 or more")
+            }
+            Self::ZeroKeyLimit => f.write_str(
+                "`per_key(0)` would refuse everything that has a key; use 1 or more, or leave it out",
+            ),
+            Self::ZeroBound => f.write_str(
+                "at a limit of 0 nothing would be admitted; give `min` and `max` 1 or more",
+            ),
+            Self::KeylessJobs(slots) => write!(
+                f,
+                "`per_key({slots})` would bound nothing, since jobs have no keys; leave it out"
+            ),
+            Self::BoundedFixed(limit) => write!(
+                f,
+                "a fixed limit of {limit} has no `min` or `max`; use `Limit::adaptive()`, or leave them out"
+            ),
+            Self::CrossedBounds { min, max } => {
+                write!(f, "`min({min})` is above `max({max})`; lower the one or raise the other")
+            }
+            Self::OutOfBounds { limit, min, max } => write!(
+                f,
+                "a limit of {limit} is outside its bounds; use {min} to {max}, or give it another `min` or `max`"
+            ),
+        }
     }
 }

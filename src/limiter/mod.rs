@@ -50,6 +50,7 @@ pub(crate) use self::{
     adaptive::Ending,
     engine::{Arrival, Engine},
     lane::Lane,
+    limit::Problem,
     state::Wants,
     waiter::{Progress, Waiter},
 };
@@ -60,11 +61,7 @@ pub(crate) use self::{
     provisional::Provisional,
     stall::{Holder, WatchKey},
 };
-use crate::{
-    ConfigError, Rejection, Stats,
-    dump::Kind,
-    rejection::{Problem, or_panic},
-};
+use crate::{ConfigError, Rejection, Stats, dump::Kind, error::or_panic};
 
 /// A ceiling on concurrent work, and a policy for the excess.
 ///

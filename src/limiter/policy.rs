@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::time::endless_if_vast;
+
 /// What happens to work that arrives when every slot is taken.
 ///
 /// A [`Queue`] converts into this, so pass one directly.
@@ -106,12 +108,6 @@ impl Queue {
     ///
     /// Waiting then needs a tokio runtime with its timer enabled, and panics without one.
     pub const fn max_wait(self, max_wait: Duration) -> Self {
-        Self { max_wait: Some(Self::endless_if_vast(max_wait)), ..self }
-    }
-
-    /// tokio's timers round up, and panic on the clock's last millisecond. A wait that could end
-    /// there becomes one that cannot be added to the clock, which sets no timer.
-    pub(crate) const fn endless_if_vast(wait: Duration) -> Duration {
-        if wait.as_secs() < 1 << 62 { wait } else { Duration::MAX }
+        Self { max_wait: Some(endless_if_vast(max_wait)), ..self }
     }
 }

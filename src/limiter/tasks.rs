@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    Acquire, Claim, Limit,
+    Acquire, Claim, Limit, Problem,
     berth::Home,
     engine::Engine,
     policy::{End, Order, WhenFull},
     state::Phase,
 };
-use crate::{ConfigError, Reason, observe::Meter, rejection::Problem, slots::Slots};
+use crate::{ConfigError, Reason, observe::Meter, slots::Slots};
 
 fn check_batch_limit(name: &Arc<str>, limit: usize) -> Result<(), ConfigError> {
     if limit == 0 { Err(ConfigError::new(name, Problem::ZeroBatchLimit)) } else { Ok(()) }

@@ -140,7 +140,7 @@ fn what_spawns_says_that_it_needs_a_runtime_and_loses_nothing() {
         panic_of(|| group.try_spawn(async { Ok(0) })),
         panic_of(|| block_on(group.spawn(async { Ok(0) }))),
         panic_of(|| block_on(group.spawn_blocking(|| Ok(0)))),
-        panic_of(|| group.spawner(1).add(async { Ok(0) })),
+        panic_of(|| group.spawner(1).try_spawn(async { Ok(0) })),
     ] {
         assert!(message.contains(advice), "{message}");
     }
@@ -264,7 +264,7 @@ fn owners_can_be_dropped_after_their_runtime() {
         let group = Group::<(), Rejection>::new("edge", 2).sharing(&limiter);
         let group = group.deadline(ms(60_000)).grace(ms(60_000));
         let spawner = group.spawner(1);
-        (0..3).for_each(|_| spawner.add(pending()).unwrap());
+        (0..3).for_each(|_| spawner.try_spawn(pending()).unwrap());
         let pool = Pool::new("edge", 1, Queue::fifo(2).max_wait(ms(60_000)));
         let jobs = [(); 2].map(|()| pool.try_submit(pending::<()>()).unwrap());
         let place = pool.reserve().await.unwrap();
@@ -274,7 +274,7 @@ fn owners_can_be_dropped_after_their_runtime() {
     let (group, spawner, pool, jobs, place, monitor) = owners;
     drop((group, pool));
     monitor.stop();
-    assert_eq!(spawner.add(pending()).unwrap_err().reason(), Reason::Closed);
+    assert_eq!(spawner.try_spawn(pending()).unwrap_err().reason(), Reason::Closed);
     for job in jobs.into_iter().chain([place.submit(pending())]) {
         assert_eq!(job.now_or_never().unwrap().unwrap_err().reason(), Some(Reason::Closed));
     }

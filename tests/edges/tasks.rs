@@ -33,7 +33,7 @@ fn a_group_takes_any_limit_and_backlog() {
             let group = Group::new("edge", MOST);
             group.set_limit(limit).unwrap();
             let spawner = group.spawner(backlog);
-            let added = (0..4).filter(|_| spawner.add(task(5)).is_ok()).count();
+            let added = (0..4).filter(|_| spawner.try_spawn(task(5)).is_ok()).count();
             assert_eq!(added, limit.saturating_add(backlog).min(4));
             assert_eq!(group.wait().await, Ok(vec![(); added]));
         }

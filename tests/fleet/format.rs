@@ -90,7 +90,7 @@ async fn any_name_is_a_fleet_of_its_own_on_a_cluster() {
     for (permit, fleet) in fleets {
         assert_eq!(fleet.status().processes, 1);
         drop(permit);
-        fleet.shutdown(PATIENCE).await.unwrap();
+        fleet.drain(PATIENCE).await.unwrap();
     }
     assert_eq!(redis.query::<usize>(&["DBSIZE"]).await, 0);
 }

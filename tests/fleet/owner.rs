@@ -37,7 +37,7 @@ async fn a_shutdown_renews_while_it_drains_and_then_leaves_nothing() {
     let fleet = config(4, WhenFull::Wait).lease(ms(1000)).join(connect(redis.port)).await.unwrap();
     let limiter = fleet.limiter().clone();
     let running = limiter.acquire_with(Claim::new().cost(4)).await.unwrap();
-    let mut shutdown = Box::pin(fleet.shutdown(PATIENCE));
+    let mut shutdown = Box::pin(fleet.drain(PATIENCE));
     assert_eq!(limiter.try_acquire().unwrap_err().reason(), Reason::Closed);
     assert!(timeout(ms(1200), &mut shutdown).await.is_err());
     assert_eq!(limiter.stats().limit, 4);
@@ -53,6 +53,6 @@ async fn a_shutdown_that_runs_out_of_time_keeps_the_slots_of_running_work() {
     let fleet = redis.join(config(16, WhenFull::Wait)).await;
     drop(fleet.limiter().acquire_with(Claim::new().cost(10)).await.unwrap());
     let _running = fleet.limiter().acquire_with(Claim::new().cost(3)).await.unwrap();
-    assert_eq!(fleet.shutdown(ms(10)).await.unwrap_err().running, 3);
+    assert_eq!(fleet.drain(ms(10)).await.unwrap_err().running, 3);
     assert_eq!(redis.query::<usize>(&HELD).await, 3);
 }

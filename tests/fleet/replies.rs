@@ -90,7 +90,7 @@ async fn no_reply_lifts_the_limit_or_stops_the_renewals() {
         };
         futures::future::join_all([1, 1, 1, 2, 4, usize::MAX].map(caller)).await;
         admitted += limiter.stats().admitted;
-        fleet.shutdown(PATIENCE).await.unwrap();
+        fleet.drain(PATIENCE).await.unwrap();
     }
     assert!(admitted > 200, "only {admitted} were admitted");
 }

@@ -76,7 +76,7 @@ async fn a_first_start_waits_only_if_redis_may_have_forgotten_a_lease() {
     assert!(!fleet.status().is_recovering);
 
     until("Redis is older than a lease", async || redis.uptime_seconds().await >= 2.0).await;
-    fleet.shutdown(PATIENCE).await.unwrap();
+    fleet.drain(PATIENCE).await.unwrap();
     let scripts = redis.scripts_run().await;
     let fleet = redis.join(config(LIMIT, WhenFull::Reject).lease(ms(1000))).await;
     assert!(fleet.limiter().try_acquire().is_ok());

@@ -120,6 +120,6 @@ async fn the_lowest_limit_holds_for_as_long_as_a_process_gives_it() {
     modest.limiter().set_limit(9).unwrap();
     until_leased(&fleets, [9]).await;
     fleets[0].limiter().set_limit(12).unwrap();
-    modest.shutdown(PATIENCE).await.unwrap();
+    modest.drain(PATIENCE).await.unwrap();
     until_leased(&fleets, [12]).await;
 }

@@ -17,8 +17,8 @@ async fn groups_of_one_name_add_up_and_count_what_a_failure_cost() {
     let groups = [Ok(()), Err(())].map(|first| {
         let group = Group::new("groups", 2);
         let spawner = group.spawner(8);
-        spawner.add(task(2, first)).unwrap();
-        (0..3).for_each(|_| spawner.add(task(3, Ok(()))).unwrap());
+        spawner.try_spawn(task(2, first)).unwrap();
+        (0..3).for_each(|_| spawner.try_spawn(task(3, Ok(()))).unwrap());
         group
     });
     exporters.scrape("groups").assert_has(&[("limit", 4), ("in_flight", 4), ("queue_depth", 4)]);

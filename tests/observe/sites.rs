@@ -84,7 +84,7 @@ fn a_group_and_its_spawner_in_their_own_limiter_and_a_shared_one() {
         let (a, _) = at!(group.spawn(endless()).await);
         let (b, _) = at!(group.try_spawn(endless()));
         let (c, _) = at!(group.spawn_blocking(move || Ok(gate.recv()?)).await);
-        let (d, _) = at!([(); 3].map(|()| spawner.add(endless())));
+        let (d, _) = at!([(); 3].map(|()| spawner.try_spawn(endless())));
         let (e, blocked) = at!(waiting(group.spawn(endless())));
         idle().await;
 

@@ -35,8 +35,8 @@ fn into_a_group_by_every_way_in() {
         let mut group = info_span!("made").in_scope(|| Group::new("spans", 1));
         let spawner = group.spawner(8);
         info_span!("tried").in_scope(|| group.try_spawn(job())).unwrap();
-        info_span!("added").in_scope(|| spawner.add(job())).unwrap();
-        spawner.add(job()).unwrap();
+        info_span!("added").in_scope(|| spawner.try_spawn(job())).unwrap();
+        spawner.try_spawn(job()).unwrap();
         let _ = group.spawn(job()).instrument(info_span!("spawned")).await;
         let _ = group.spawn_blocking(current).instrument(info_span!("blocking")).await;
         let _ = group.spawn(job()).await;

@@ -121,7 +121,7 @@ fn many_groups_respect_one_limiter() {
             for n in 0..3 {
                 let _ = group.spawn(probe.ok(10, n)).await;
             }
-            (3..6).for_each(|n| group.spawner(8).add(probe.ok(10, n)).unwrap());
+            (3..6).for_each(|n| group.spawner(8).try_spawn(probe.ok(10, n)).unwrap());
             group.wait().await.unwrap()
         };
         let results = futures::future::join_all([batch(), batch(), batch()]).await;
@@ -141,7 +141,7 @@ fn a_closed_shared_limiter_fails_the_group_by_every_way_in() {
             match way {
                 "spawn" => assert!(group.spawn(probe.ok(1, 0)).await.is_break()),
                 "try_spawn" => assert!(group.try_spawn(probe.ok(1, 0)).is_err()),
-                _ => group.spawner(1).add(probe.ok(1, 0)).unwrap(),
+                _ => group.spawner(1).try_spawn(probe.ok(1, 0)).unwrap(),
             }
             let error = group.wait().await.unwrap_err().to_string();
             assert_eq!(error, "limiter \"db\" refused the request: it is closed", "{way}");
@@ -157,7 +157,7 @@ fn a_stop_ends_the_wait_for_a_shared_limiter_and_frees_the_place() {
         let _held = db.try_acquire().unwrap();
         let mut group = Group::new("g", 2).sharing(&db).deadline(ms(10)).grace(ms(100));
         assert_eq!(group.try_spawn(probe.ok(1, 0)).unwrap_err().reason(), Reason::Full);
-        group.spawner(1).add(probe.ok(1, 0)).unwrap();
+        group.spawner(1).try_spawn(probe.ok(1, 0)).unwrap();
         assert!(group.spawn(probe.ok(1, 1)).await.is_break());
         assert_eq!(reason(group.wait().await), Reason::Deadline);
         assert_eq!((start.elapsed(), db.stats().queued, probe.started().len()), (ms(10), 0, 0));

@@ -20,7 +20,7 @@ fn visit(
         let _running = probe.enter();
         tokio::task::yield_now().await;
         for child in [2 * n + 1, 2 * n + 2].into_iter().filter(|&child| child < size) {
-            spawner.add(visit(spawner.clone(), probe.clone(), child, size))?;
+            spawner.try_spawn(visit(spawner.clone(), probe.clone(), child, size))?;
         }
         Ok(n)
     }
@@ -58,9 +58,9 @@ fn the_backlog_holds_its_bound_and_is_dropped_by_an_error() {
     testing::run(async {
         let (probe, group) = (sleeper(), Group::new("g", 1));
         let spawner = group.spawner(3);
-        spawner.add(probe.work(10, Err("no"))).unwrap();
-        let added =
-            [(); 4].map(|()| spawner.add(probe.work(FOR_EVER, Ok(()))).map_err(|r| r.reason()));
+        spawner.try_spawn(probe.work(10, Err("no"))).unwrap();
+        let added = [(); 4]
+            .map(|()| spawner.try_spawn(probe.work(FOR_EVER, Ok(()))).map_err(|r| r.reason()));
         assert_eq!((added, group.stats().queued), ([Ok(()), Ok(()), Ok(()), Err(Reason::Full)], 3));
         sleep(ms(11)).await;
         assert_eq!(group.stats().dropped_for(Reason::Cancelled), 3);
@@ -74,7 +74,7 @@ async fn an_outsiders_task_is_either_waited_for_or_handed_back() {
         let mut group = Group::<(), ()>::new("g", 2);
         let spawner = group.spawner(8);
         let outsider = tokio::spawn(async move {
-            (0..4).filter(|_| spawner.add(async { Ok(()) }).is_ok()).count()
+            (0..4).filter(|_| spawner.try_spawn(async { Ok(()) }).is_ok()).count()
         });
         let _ = group.spawn(async { Ok(()) }).await;
         assert_eq!(group.wait().await.unwrap().len(), 1 + outsider.await.unwrap());

@@ -111,7 +111,7 @@ fn the_limit_can_change_while_it_runs() {
     testing::run(async {
         let (probe, mut group) = (sleeper(), Group::new("g", 1));
         let spawner = group.spawner(10);
-        (0..4).for_each(|n| spawner.add(probe.ok(10, n)).unwrap());
+        (0..4).for_each(|n| spawner.try_spawn(probe.ok(10, n)).unwrap());
         group.set_limit(4).unwrap();
         idle().await;
         assert_eq!(probe.running().len(), 4);
@@ -169,7 +169,7 @@ fn the_largest_settings_work() {
     testing::run(async {
         let (probe, longest) = (sleeper(), std::time::Duration::MAX);
         let mut group = Group::new("g", usize::MAX).deadline(longest).grace(longest);
-        group.spawner(usize::MAX).add(probe.ok(10, 0)).unwrap();
+        group.spawner(usize::MAX).try_spawn(probe.ok(10, 0)).unwrap();
         let _ = group.spawn(probe.ok(10, 1)).await;
         assert_eq!(group.wait().await.unwrap(), [0, 1]);
     });

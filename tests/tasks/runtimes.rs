@@ -25,7 +25,7 @@ fn a_group_whose_runtime_shuts_down_is_not_ok() {
             let mut able = Group::new("able", 1).deadline(ms(FOR_EVER)).grace(ms(FOR_EVER));
             let mut unable = Group::<(), ()>::new("unable", 1);
             let _ = (able.spawn(probe.ok(FOR_EVER, 0)).await, unable.spawn(pending()).await);
-            able.spawner(1).add(probe.ok(FOR_EVER, 1)).unwrap();
+            able.spawner(1).try_spawn(probe.ok(FOR_EVER, 1)).unwrap();
             tokio::task::yield_now().await;
             (able, unable)
         });

@@ -156,7 +156,7 @@ fn dropping_the_group_or_its_wait_stops_the_tasks() {
             let (probe, mut group) = (sleeper(), Group::new("g", 2).deadline(ms(FOR_EVER)));
             let spawner = group.spawner(8);
             let _ = group.spawn(probe.ok(FOR_EVER, 0)).await;
-            (1..5).for_each(|n| spawner.add(probe.ok(FOR_EVER, n)).unwrap());
+            (1..5).for_each(|n| spawner.try_spawn(probe.ok(FOR_EVER, n)).unwrap());
             idle().await;
             if waits {
                 timeout(ms(1), group.wait()).await.unwrap_err();

@@ -51,8 +51,8 @@ async fn a_task_that_blocks_does_not_hold_up_a_sibling_with_a_slot() {
         let mut group = Group::<(), BoxError>::new("g", 2);
         let (more, (left, right)) = (group.spawner(1), (mpsc::channel(), mpsc::channel()));
         let parent = async move {
-            more.add(async move { meet(&left.0, &right.1) })?;
-            Ok(more.add(async move { meet(&right.0, &left.1) })?)
+            more.try_spawn(async move { meet(&left.0, &right.1) })?;
+            Ok(more.try_spawn(async move { meet(&right.0, &left.1) })?)
         };
         let _ = group.spawn(parent).await;
         assert_eq!(group.wait().await.unwrap().len(), 3);

@@ -94,7 +94,7 @@ async fn main() {
             let group = Group::new("memory", 1);
             (group.spawner(1 << 20), group)
         },
-        |(spawner, _), n| spawner.add(ready(Ok::<_, Infallible>(n))).expect("room"),
+        |(spawner, _), n| spawner.try_spawn(ready(Ok::<_, Infallible>(n))).expect("room"),
     );
     row(
         "Key of a rate",

@@ -203,7 +203,7 @@ pub(crate) fn is_our_refusal(error: &(dyn Error + 'static)) -> bool {
     std::iter::successors(Some(error), cause).any(|error| {
         // A transparent wrapper hides the rejection, but not that rejection's own source.
         #[cfg(feature = "tonic")]
-        if error.downcast_ref().is_some_and(crate::http::is_status_of_a_reason) {
+        if error.downcast_ref().is_some_and(crate::error::status::is_status_of_a_reason) {
             return true;
         }
         error.is::<Rejection>()

@@ -21,8 +21,7 @@ use self::circuit::{Circuit, Ticket, is_our_refusal};
 pub use self::{machine::BreakerState, policy::Breaker};
 use super::{ResponseFuture, admission::Started, callee::Callee};
 use crate::{
-    Claim, ConfigError, Outcome, Permit, Queue, Stats, dump::Kind, limiter::Engine,
-    rejection::or_panic,
+    Claim, ConfigError, Outcome, Permit, Queue, Stats, dump::Kind, error::or_panic, limiter::Engine,
 };
 
 /// Stops calling a service that keeps failing, and tries it again after a pause.
@@ -54,32 +53,32 @@ use crate::{
 #[derive(Clone)]
 pub struct BreakerLayer<J = Errors> {
     pub(crate) circuit: Arc<Circuit>,
-    judge: J,
+    classify: J,
 }
 
 /// Says what a result means to a breaker. Any `Fn(&Result<T, E>) -> Outcome` does.
 #[diagnostic::on_unimplemented(
     message = "the closure given to `.classify(..)` does not take this service's `&Result<{T}, {E}>`"
 )]
-pub trait Judge<T, E> {
+pub trait Classify<T, E> {
     /// The outcome of the call that gave `result`.
-    fn judge(&self, result: &Result<T, E>) -> Outcome;
+    fn classify(&self, result: &Result<T, E>) -> Outcome;
 }
 
 /// What a breaker has until it is given a closure: every error is a failure.
 #[derive(Clone, Copy, Debug)]
 pub struct Errors;
 
-impl<T, E> Judge<T, E> for Errors {
+impl<T, E> Classify<T, E> for Errors {
     #[inline]
-    fn judge(&self, result: &Result<T, E>) -> Outcome {
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
         if result.is_ok() { Outcome::Success } else { Outcome::Failure }
     }
 }
 
-impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Judge<T, E> for F {
+impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Classify<T, E> for F {
     #[inline]
-    fn judge(&self, result: &Result<T, E>) -> Outcome {
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
         self(result)
     }
 }
@@ -102,10 +101,10 @@ impl BreakerLayer {
     #[track_caller]
     pub fn try_new(name: impl Into<Arc<str>>, breaker: Breaker) -> Result<Self, ConfigError> {
         let name = name.into();
-        breaker.check().map_err(|problem| ConfigError::new(&name, problem))?;
+        breaker.check(&name)?;
         let circuit =
             Circuit::new(Engine::without_slots(Kind::Breaker, name, Queue::fifo(0)), breaker);
-        Ok(Self { circuit: Arc::new(circuit), judge: Errors })
+        Ok(Self { circuit: Arc::new(circuit), classify: Errors })
     }
 
     /// Says what each of the inner service's results means. Without this, every error is a failure.
@@ -127,7 +126,7 @@ impl BreakerLayer {
     where
         J: Fn(&Result<T, E>) -> Outcome + Clone,
     {
-        BreakerLayer { circuit: self.circuit, judge: classify }
+        BreakerLayer { circuit: self.circuit, classify }
     }
 }
 
@@ -199,7 +198,7 @@ impl<S, J> Guarded<S, J> {
 impl<S, J, Req> Service<Req> for Guarded<S, J>
 where
     S: Service<Req, Error: Into<BoxError>>,
-    J: Judge<S::Response, S::Error> + Clone,
+    J: Classify<S::Response, S::Error> + Clone,
 {
     type Response = S::Response;
     type Error = BoxError;
@@ -216,7 +215,7 @@ where
         GuardedFuture {
             call: ResponseFuture::new(started),
             ticket,
-            judge: self.layer.judge.clone(),
+            classify: self.layer.classify.clone(),
         }
     }
 }
@@ -228,7 +227,7 @@ pin_project! {
         #[pin]
         call: F,
         ticket: Option<Ticket>,
-        judge: J,
+        classify: J,
     }
 }
 
@@ -236,7 +235,7 @@ impl<S, Req, F, J> Future for GuardedFuture<ResponseFuture<S, Req, F>, J>
 where
     S: Service<Req, Future = F, Error: Into<BoxError>>,
     F: Future<Output = Result<S::Response, S::Error>>,
-    J: Judge<S::Response, S::Error>,
+    J: Classify<S::Response, S::Error>,
 {
     type Output = Result<S::Response, BoxError>;
 
@@ -244,7 +243,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (this, mut outcome) = (self.project(), Outcome::Failure);
         let result =
-            ready!(this.call.poll_seeing(cx, |result, _| outcome = this.judge.judge(result)));
+            ready!(this.call.poll_seeing(cx, |result, _| outcome = this.classify.classify(result)));
         let is_ours = result.as_ref().is_err_and(|error| is_our_refusal(&**error));
         if let Some(ticket) = this.ticket.take().filter(|_| !is_ours) {
             ticket.end(outcome);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::rejection::Problem;
+use crate::ConfigError;
 
 /// The settings of a [`BreakerLayer`](crate::BreakerLayer).
 ///
@@ -73,22 +73,28 @@ impl Breaker {
         Self { first_pause: first, longest_pause: longest, ..self }
     }
 
-    pub(super) fn check(&self) -> Result<(), Problem> {
-        Err(if !(self.failure_rate > 0.0 && self.failure_rate <= 1.0) {
-            Problem::FailureRate(self.failure_rate.to_bits())
+    pub(super) fn check(&self, name: &str) -> Result<(), ConfigError> {
+        let Self { failure_rate, first_pause, longest_pause, .. } = *self;
+        let problem = if !(failure_rate > 0.0 && failure_rate <= 1.0) {
+            &format!(
+                "`failure_rate({failure_rate})` is no share of the calls; use more than 0 and at most 1"
+            )
         } else if self.window.is_zero() {
-            Problem::Said("a window of 0 would count no call; use a longer one")
+            "a window of 0 would count no call; use a longer one"
         } else if self.slow_call == Some(Duration::ZERO) {
-            Problem::Said("a `slow_call` of 0 would fail every call; use a longer one, or none")
+            "a `slow_call` of 0 would fail every call; use a longer one, or none"
         } else if self.probes == 0 {
-            Problem::Said("with `probes(0)` it would never close again; use 1 or more")
-        } else if self.first_pause.is_zero() {
-            Problem::Said("with a first pause of 0 it would never stay open; use a longer one")
-        } else if self.first_pause > self.longest_pause {
-            Problem::CrossedBackoff(self.first_pause, self.longest_pause)
+            "with `probes(0)` it would never close again; use 1 or more"
+        } else if first_pause.is_zero() {
+            "with a first pause of 0 it would never stay open; use a longer one"
+        } else if first_pause > longest_pause {
+            &format!(
+                "a first pause of {first_pause:?} is above the longest, {longest_pause:?}; lower the one or raise the other"
+            )
         } else {
             return Ok(());
-        })
+        };
+        Err(ConfigError::new(name, problem))
     }
 }
 

@@ -26,9 +26,7 @@ pub use self::{
     mode::{Collect, Collected, FailFast, FailFastBy, Mode},
 };
 use crate::{
-    ConfigError, Queue,
-    observe::Meter,
-    rejection::{Problem, or_panic},
+    ConfigError, error::or_panic, limiter::Problem, observe::Meter, time::endless_if_vast,
 };
 
 /// Turns a service of one item into a service of many, which runs a bounded number at once.
@@ -108,7 +106,7 @@ impl<M> FanOutLayer<M> {
     }
 
     fn with_deadline<N>(self, deadline: Duration) -> FanOutLayer<N> {
-        let deadline = Queue::endless_if_vast(deadline);
+        let deadline = endless_if_vast(deadline);
         FanOutLayer::build(self.settings.name.clone(), self.settings.limit, Some(deadline))
     }
 

@@ -17,10 +17,7 @@ use super::{
     keys::{Denial, Keys},
     quota::{Pace, Rate, Ticks},
 };
-use crate::{
-    Claim, ConfigError, Reason, Rejection, WhenFull, dump::Kind, limiter::Engine,
-    rejection::Problem,
-};
+use crate::{Claim, ConfigError, Reason, Rejection, WhenFull, dump::Kind, limiter::Engine};
 
 // Aligned away from the `Arc`'s count, which other threads write while this is read.
 #[repr(align(64))]
@@ -49,13 +46,9 @@ impl Buckets {
         rate: Rate,
         when_full: WhenFull,
     ) -> Result<Self, ConfigError> {
-        let error = |problem| ConfigError::new(&name, problem);
-        let pace = Pace::new(rate).map_err(error)?;
-        let queue = when_full.bounded().ok_or_else(|| {
-            error(Problem::Said(
-                "a rate cannot push back, so `WhenFull::Wait` would have no bound; use `Queue::fifo(n)`",
-            ))
-        })?;
+        let pace = Pace::new(&name, rate)?;
+        let unbounded = "a rate cannot push back, so `WhenFull::Wait` would have no bound; use `Queue::fifo(n)`";
+        let queue = when_full.bounded().ok_or_else(|| ConfigError::new(&name, unbounded))?;
         Ok(Self {
             engine: Engine::without_slots(Kind::Rate, name, queue),
             pace,

@@ -25,8 +25,8 @@ use super::{
 };
 use crate::{
     Claim, ConfigError, Permit, Reason, Stats, WhenFull,
+    error::or_panic,
     limiter::{Arrival, Engine, Lane, Wants},
-    rejection::or_panic,
 };
 
 /// Bounds how often calls start, across every service that it wraps and all their clones.

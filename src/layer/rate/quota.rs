@@ -10,7 +10,7 @@ use governor::{
     state::{NotKeyed, StateStore},
 };
 
-use crate::rejection::Problem;
+use crate::ConfigError;
 
 /// How many calls may start in a period, and how many of them at once.
 ///
@@ -80,7 +80,7 @@ pub(super) struct Pace {
 const FARTHEST: Ticks = 1 << 63;
 
 impl Pace {
-    pub(super) fn new(rate: Rate) -> Result<Self, Problem> {
+    pub(super) fn new(name: &str, rate: Rate) -> Result<Self, ConfigError> {
         let problem = match rate {
             Rate { count: 0, .. } => "a rate of 0 would never admit anything; use 1 or more",
             Rate { period: Duration::ZERO, .. } => {
@@ -92,7 +92,7 @@ impl Pace {
             }
             _ => return Ok(Self::of(rate)),
         };
-        Err(Problem::Said(problem))
+        Err(ConfigError::new(name, problem))
     }
 
     fn of(Rate { count, period, burst, .. }: Rate) -> Self {

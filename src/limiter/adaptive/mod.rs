@@ -23,8 +23,8 @@ use self::{
 use super::{engine::Engine, list::Id, state::State, step::Step};
 use crate::{
     ConfigError,
+    limiter::Problem,
     observe::Report,
-    rejection::Problem,
     slots::{EVERY_CALL, Slots},
 };
 

@@ -22,9 +22,10 @@ use super::{
     crew::{Crew, Job, Origin, Phase},
 };
 use crate::{
-    Claim, ConfigError, Limit, Limiter, Permit, Queue, Reason, Rejection, Stats,
+    Claim, ConfigError, Limit, Limiter, Permit, Reason, Rejection, Stats,
+    error::or_panic,
     limiter::{Arrival, Engine, Lane},
-    rejection::or_panic,
+    time::endless_if_vast,
 };
 
 /// A batch of tasks, of which a bounded number run at once. The first error stops the rest.
@@ -102,7 +103,7 @@ impl<T: Send + 'static, E: Send + 'static, M: Interruptible<E>> Group<T, E, M> {
     /// Outside a tokio runtime with its timer enabled.
     #[track_caller]
     pub fn deadline(self, deadline: Duration) -> Self {
-        let sleep = tokio::time::sleep(Queue::endless_if_vast(deadline));
+        let sleep = tokio::time::sleep(endless_if_vast(deadline));
         let (crew, at) = (&self.owner.0, sleep.deadline());
         crew.front.bound(|bounds| bounds.deadline = Some(bounds.deadline.unwrap_or(at).min(at)));
         crew.watch(sleep, |crew| crew.stop_for(Reason::Deadline));
@@ -140,7 +141,7 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     /// Outside a tokio runtime with its timer enabled.
     #[track_caller]
     pub fn grace(self, grace: Duration) -> Self {
-        let grace = Queue::endless_if_vast(grace);
+        let grace = endless_if_vast(grace);
         // A missing timer is better found now than in the middle of a failure.
         drop(tokio::time::sleep(grace));
         self.owner.0.set_grace(grace);

@@ -31,7 +31,7 @@ impl<T: Send + 'static, E: Send + 'static> Spawner<T, E> {
     /// # Panics
     /// If it is the group's first task, and is added outside a tokio runtime.
     #[track_caller]
-    pub fn add<F>(&self, task: F) -> Result<(), Refused<F>>
+    pub fn try_spawn<F>(&self, task: F) -> Result<(), Refused<F>>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {

@@ -18,8 +18,8 @@ use super::{
     crew::{Crew, Front, Phase, Tally},
 };
 use crate::{
-    Claim, ConfigError, Limit, Limiter, Queue, Reason, Rejection, Stats, WhenFull, dump::Kind,
-    rejection::or_panic,
+    Claim, ConfigError, Limit, Limiter, Reason, Rejection, Stats, WhenFull, dump::Kind,
+    error::or_panic, time::endless_if_vast,
 };
 
 /// Runs a stream of jobs, a bounded number at once, and answers each one that it accepts.
@@ -238,7 +238,7 @@ impl Pool {
 
     async fn finish(self, before: Tally, grace: Duration) -> Shutdown {
         let crew = self.crew();
-        let _late = tokio::time::timeout(Queue::endless_if_vast(grace), crew.ended()).await;
+        let _late = tokio::time::timeout(endless_if_vast(grace), crew.ended()).await;
         crew.close_queue(Reason::Closed);
         let after = crew.lock().tally;
         crew.stop_for(Reason::Closed);
