@@ -50,6 +50,15 @@ async fn it_cuts_when_over_three_in_ten_of_the_calls_that_did_work_meet_overload
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_few_overloads_that_end_first_do_not_cut_a_large_limit() {
+    let limiter = adaptive();
+    settle_at(&limiter, 200);
+    let calls = [(10, Outcome::Success); 195].into_iter().chain([(9, Outcome::Overload); 5]);
+    wave(&limiter, calls).await;
+    assert_eq!(limiter.stats().limit, 200);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cut_keeps_the_slots_that_succeeded_and_at_least_a_quarter() {
     for (succeed, kept) in [(10, 25), (40, 40), (60, 60)] {
         let limiter = adaptive();
@@ -99,12 +108,16 @@ async fn crowding_lowers_a_limit_that_is_nearly_reached_and_not_one_that_is_far_
     }
 }
 
-/// Fills the limit for a number of waves, over so many workers. Gives the limit after each.
-async fn saturate(limiter: &Limiter, workers: usize, waves: usize) -> Vec<usize> {
+/// Fills the limit for a number of waves, over workers that take `millis`. Gives the limit after each.
+async fn saturate(
+    limiter: &Limiter,
+    (workers, millis): (usize, usize),
+    waves: usize,
+) -> Vec<usize> {
     let mut limits = Vec::new();
     for _ in 0..waves {
         let crowd = limiter.stats().limit;
-        successes(limiter, 1, &vec![(100 * crowd.max(workers) / workers) as u64; crowd]).await;
+        successes(limiter, 1, &vec![(millis * crowd.max(workers) / workers) as u64; crowd]).await;
         limits.push(limiter.stats().limit);
     }
     limits
@@ -113,9 +126,10 @@ async fn saturate(limiter: &Limiter, workers: usize, waves: usize) -> Vec<usize>
 #[tokio::test(start_paused = true)]
 async fn set_limit_forgets_what_it_has_learnt() {
     let limiter = adaptive();
-    saturate(&limiter, 10, 100).await;
+    saturate(&limiter, (10, 100), 100).await;
     limiter.set_limit(100).unwrap();
-    let limits = saturate(&limiter, 100, 20).await;
+    // To the old belief this would look like ten workers, crowded.
+    let limits = saturate(&limiter, (100, 1000), 40).await;
     assert!(limits.iter().all(|&limit| limit >= 75), "{limits:?}");
 }
 
@@ -123,9 +137,9 @@ async fn set_limit_forgets_what_it_has_learnt() {
 async fn it_regains_a_capacity_that_it_has_known_sooner_than_it_finds_a_new_one() {
     let waves_to_regain = async |before| {
         let limiter = adaptive();
-        saturate(&limiter, before, 100).await;
-        saturate(&limiter, 8, 100).await;
-        let limits = saturate(&limiter, 64, 150).await;
+        saturate(&limiter, (before, 100), 100).await;
+        saturate(&limiter, (8, 100), 100).await;
+        let limits = saturate(&limiter, (64, 100), 150).await;
         let [begun, done] =
             [12, 58].map(|least| limits.iter().position(|&at| at >= least).unwrap());
         (begun, done - begun)

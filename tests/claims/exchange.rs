@@ -109,3 +109,18 @@ fn one_that_needs_more_waits_ahead_of_a_higher_priority_too() {
     assert!(!small.is_woken());
     assert_eq!(woken(&mut big).unwrap(), 7);
 }
+
+#[test]
+fn a_plain_call_keeps_its_reserved_slot_when_the_limit_is_lowered() {
+    testing::run(async {
+        for (front, rig) in rigs(Limit::fixed(2)) {
+            let [first, second] = [(); 2].map(|()| rig.limiter.try_acquire().unwrap());
+            let call = rig.start(PLAIN, 10).await;
+            drop(first);
+            rig.limiter.set_limit(1).unwrap();
+            sleep(ms(5)).await;
+            drop(second);
+            assert_eq!(rig.outcomes([call]).await, [Ok(0)], "{front:?}");
+        }
+    });
+}

@@ -77,6 +77,18 @@ fn tenants_take_turns_and_the_keyless_are_one() {
 }
 
 #[test]
+fn a_newest_first_queue_starts_with_the_newest_tenant_and_then_rotates() {
+    testing::run(async {
+        let (a, b) = (PLAIN.key("a"), PLAIN.key("b"));
+        for [x, y, z] in [[a, b, PLAIN], [a, PLAIN, b], [PLAIN, a, b]] {
+            let rig = Front::Limiter.rig(1, Queue::lifo(8));
+            let outcomes = rig.play(&[PLAIN.key("first"), x, x, y, y, z, z]).await;
+            assert_eq!(outcomes, [0, 60, 30, 50, 20, 40, 10].map(Ok));
+        }
+    });
+}
+
+#[test]
 fn a_free_slot_goes_to_the_tenant_that_holds_fewest() {
     testing::run(async {
         let (a, b) = (PLAIN.key("a"), PLAIN.key("b"));

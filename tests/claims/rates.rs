@@ -5,7 +5,10 @@ use std::time::Duration;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_bounded::{Claim, Queue, Rate, RateLimitLayer, Reason, Rejection, testing};
 
-use crate::{fronts::PLAIN, plain::*};
+use crate::{
+    fronts::{PLAIN, within},
+    plain::*,
+};
 
 /// One call through `layer`, and why it was refused and for how long.
 async fn send(layer: &RateLimitLayer, claim: Claim) -> Result<(), (Reason, Option<Duration>)> {
@@ -43,5 +46,16 @@ fn a_key_within_its_rate_needs_no_place_in_a_full_queue() {
         let _waiter = waiting(send(&layer, PLAIN.key(1)));
         assert_eq!(at_once(send(&layer, PLAIN.key(2))), Ok(()));
         assert_eq!((layer.stats().queued, layer.stats().dropped), (1, 0));
+    });
+}
+
+#[test]
+fn a_call_that_was_never_polled_and_has_been_passed_is_ahead_of_nobody() {
+    testing::run(async {
+        let layer = RateLimitLayer::new("rate", Rate::per_second(10), Queue::fifo(8));
+        send(&layer, PLAIN.cost(10)).await.unwrap();
+        let _unpolled = call(&mut layer.layer(testing::Probe::new()), 0);
+        drop(waiting(send(&layer, PLAIN)));
+        assert_eq!(at_once(send(&layer, within(1))), Err((Reason::Deadline, Some(ms(100)))));
     });
 }

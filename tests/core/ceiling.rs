@@ -290,13 +290,3 @@ fn the_inner_service_need_not_be_send() {
     at_once(service.oneshot(7)).unwrap();
     assert_eq!(total.get(), 7);
 }
-
-#[test]
-fn a_reserved_slot_is_kept_when_the_limit_is_lowered() {
-    let limiter = Limiter::new("db", 2, WhenFull::Wait);
-    let _held = limiter.try_acquire().unwrap();
-    let layer = CeilingLayer::new(&limiter).claim(|_: &usize| tower_bounded::Claim::new());
-    let mut service = at_once(layer.layer(Probe::new()).ready_oneshot()).unwrap();
-    limiter.set_limit(1).unwrap();
-    assert_eq!(at_once(service.call(7)).unwrap(), 7);
-}

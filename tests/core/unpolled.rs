@@ -85,14 +85,21 @@ fn a_long_run_of_them_keeps_its_order_ahead_of_a_later_call() {
 fn each_comes_back_to_its_own_tenant_and_priority() {
     testing::run(async {
         let (a, b) = (PLAIN.key("a"), PLAIN.key("b"));
-        let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(8)), Probe::new());
+        let (limiter, probe) = (Limiter::new("db", 1, Queue::fifo(16)), Probe::new());
         let held = limiter.try_acquire().unwrap();
-        let calls = calls(&limiter, &probe, vec![a, a, b, b.priority(1), b]);
+        let calls = calls(
+            &limiter,
+            &probe,
+            [a, a, b, b.priority(1), b]
+                .into_iter()
+                .chain((0..8).map(|key| PLAIN.key(key)))
+                .collect(),
+        );
         let held = pass_by(&limiter, held);
         let calls: Vec<_> = calls.into_iter().map(waiting).collect();
         drop(held);
         join_all(calls).await;
-        assert_eq!(probe.started(), [3, 0, 2, 1, 4]);
+        assert_eq!(probe.started(), [3, 0, 5, 6, 7, 8, 9, 10, 11, 12, 2, 1, 4]);
     });
 }
 
