@@ -114,6 +114,14 @@ impl Roster {
         self.idle.drain(range).filter_map(dismiss).collect()
     }
 
+    /// For a worker that is about to leave, and must not be counted on meanwhile.
+    #[inline]
+    pub(super) fn resign(&mut self, seat: usize) {
+        if self.seats[seat].duty == Duty::Looking {
+            self.set(seat, Duty::Dismissed);
+        }
+    }
+
     /// Everyone's. A worker that has none yet is about to be polled anyway.
     pub(super) fn wakers(&self) -> Vec<Waker> {
         self.seats.iter().filter_map(|(_, seat)| seat.waker.clone()).collect()

@@ -61,8 +61,7 @@ impl<C: Front> Crew<C> {
             return;
         }
         // As when a group is dropped after its `wait`.
-        let has_none_to_tell =
-            state.phase == Phase::Sealed && state.is_over() && state.token.is_none();
+        let has_none_to_tell = state.is_over() && state.token.is_none();
         let grace = state.grace.filter(|_| state.tally.unfinished > 0);
         state.interrupted |= state.tally.unfinished > 0;
         state.cause = Some(cause);

@@ -11,7 +11,7 @@ use std::{
 use tokio::{task::coop, time::Instant};
 
 use super::{
-    Front, Job, KEPT_BYTES, Post,
+    Front, Job, KEPT_BYTES, Phase, Post,
     roster::{Duty, Rest},
 };
 use crate::{Reason, task::burst};
@@ -46,7 +46,12 @@ impl<C: Front> Worker<C> {
             state = crew.lock();
         }
         let duty = state.roster.report(self.seat, cx.waker());
-        if duty == Duty::Dismissed || state.is_stopped() || state.is_over() {
+        let has_no_future = duty == Duty::Looking
+            && state.phase == Phase::Draining
+            && state.ready.is_empty()
+            && state.line.is_empty();
+        if duty == Duty::Dismissed || has_no_future || state.is_stopped() || state.is_over() {
+            state.roster.resign(self.seat);
             crew.unlock_and_tell(state);
             return Poll::Ready(None);
         }

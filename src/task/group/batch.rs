@@ -25,6 +25,7 @@ pub(super) struct Batch<T, E> {
     bounds: Mutex<Bounds>,
     /// Whether `bounds` has anything in it.
     is_bounded: AtomicBool,
+    pub(super) has_spawners: AtomicBool,
     /// Tasks in the backlog.
     pub(super) backlog: AtomicUsize,
 }
@@ -60,7 +61,13 @@ impl<T, E> Default for Results<T, E> {
 impl<T, E> Batch<T, E> {
     pub(super) fn new() -> Self {
         let (results, bounds) = (Mutex::new(Results::default()), Mutex::new(Bounds::default()));
-        Self { results, bounds, is_bounded: false.into(), backlog: 0.into() }
+        Self {
+            results,
+            bounds,
+            is_bounded: false.into(),
+            has_spawners: false.into(),
+            backlog: 0.into(),
+        }
     }
 
     pub(super) fn results(&self) -> MutexGuard<'_, Results<T, E>> {

@@ -4,7 +4,13 @@ mod batch;
 mod mode;
 mod spawner;
 
-use std::{fmt, marker::PhantomData, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    marker::PhantomData,
+    ops::ControlFlow,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
@@ -211,6 +217,7 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     /// A handle with which tasks add tasks, as in a crawl. Up to `backlog` of those may wait for a
     /// slot, counted over all of the group's spawners.
     pub fn spawner(&self, backlog: usize) -> Spawner<T, E> {
+        self.owner.0.front.has_spawners.store(true, Relaxed);
         Spawner { crew: self.owner.0.clone(), backlog }
     }
 
@@ -250,7 +257,8 @@ impl<T: Send + 'static, E: Send + 'static, M> Group<T, E, M> {
     {
         async move {
             let crew = &self.owner.0;
-            crew.wind_down(Phase::Sealed);
+            let may_grow = crew.front.has_spawners.load(Relaxed);
+            crew.wind_down(if may_grow { Phase::Sealed } else { Phase::Draining });
             crew.ended().await;
             let Results { values, errors, aborted, panic, .. } = crew.front.take_results();
             if let Some(payload) = panic {
