@@ -8,20 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use coarsetime::{Duration, Instant};
-
 use super::{
+    cache::{Cache, Ticks, now},
     monitor::Vitals,
     report::{Gauges, Report},
     series::{BREAKER_STATES, Followed, Series},
 };
 use crate::Reason;
-
-/// Exporters keep real time, and a coarse clock costs a fifth of a precise one.
-#[inline]
-fn now() -> Instant {
-    Instant::now_without_cache_update()
-}
 
 /// Sets a gauge until what was set is still true afterwards. Whoever sets it last has then set the
 /// latest value, or a later change has its own report still to come.
@@ -35,57 +28,6 @@ fn converge<T: PartialEq + Copy>(read: impl Fn() -> T, set: impl Fn(T)) {
         if std::mem::replace(&mut value, read()) == value {
             return;
         }
-    }
-}
-
-struct Cached<H> {
-    /// Keeps the index ours. For a while it also spares a name that is used once per request from
-    /// being registered once per request.
-    series: Arc<Series>,
-    recorder: usize,
-    /// They are then registered afresh, since an exporter that expires a series orphans its handles
-    /// and tells nobody.
-    stale_at: Instant,
-    handles: Rc<H>,
-}
-
-/// A thread's handles, by the index of their series.
-struct Cache<H> {
-    entries: Vec<Option<Cached<H>>>,
-    until_sweep: usize,
-}
-
-impl<H> Cache<H> {
-    const SPARE: usize = 64;
-
-    const fn new() -> Self {
-        Self { entries: Vec::new(), until_sweep: Self::SPARE }
-    }
-
-    /// Longer for many names, so that registering them takes a small share of the thread.
-    fn shelf_life(&self) -> Duration {
-        Duration::from_millis((self.entries.len() as u64).clamp(125, 750))
-    }
-
-    /// Returns what it displaced, to be dropped when the cache is no longer borrowed.
-    fn insert(&mut self, cached: Cached<H>) -> Vec<Option<Cached<H>>> {
-        let index = cached.series.index;
-        let mut displaced = Vec::new();
-        if self.entries.get(index).is_none_or(Option::is_none) {
-            self.until_sweep -= 1;
-        }
-        // Names come and go. Now and then everything is dropped, and those in use come back.
-        if self.until_sweep == 0 {
-            displaced = std::mem::take(&mut self.entries);
-            let alive =
-                displaced.iter().flatten().filter(|cached| cached.series.has_meters()).count();
-            self.until_sweep = 2 * alive + Self::SPARE;
-        }
-        if self.entries.len() <= index {
-            self.entries.resize_with(index + 1, || None);
-        }
-        displaced.push(self.entries[index].replace(cached));
-        displaced
     }
 }
 
@@ -133,19 +75,12 @@ macro_rules! facade {
             }
 
             pub(super) fn forget(series: &Series) {
-                let _handles = CACHE
-                    .try_with(|cache| cache.borrow_mut().entries.get_mut(series.index)?.take());
+                let _handles = CACHE.try_with(|cache| cache.borrow_mut().remove(series.index));
             }
 
             #[inline]
-            fn cached(index: usize, recorder: usize, now: Option<Instant>) -> Option<Rc<Handles>> {
-                let find = |cache: &RefCell<Cache<Handles>>| {
-                    let cache = cache.borrow();
-                    let cached = cache.entries.get(index)?.as_ref()?;
-                    (cached.recorder == recorder && now.is_none_or(|now| now < cached.stale_at))
-                        .then(|| cached.handles.clone())
-                };
-                CACHE.try_with(find).ok()?
+            fn cached(index: usize, recorder: usize, now: Option<Ticks>) -> Option<Rc<Handles>> {
+                CACHE.try_with(|cache| cache.borrow().get(index, recorder, now)).ok()?
             }
 
             #[inline]
@@ -215,11 +150,8 @@ macro_rules! facade {
                 let handles = Rc::new(with_recorder(|recorder| {
                     register(Registrar { recorder, name: &series.name, describes }, series)
                 }));
-                let _displaced = CACHE.try_with(|cache| {
-                    let mut cache = cache.borrow_mut();
-                    let (series, stale_at) = (series.clone(), now() + cache.shelf_life());
-                    cache.insert(Cached { series, recorder, stale_at, handles: handles.clone() })
-                });
+                let _displaced = CACHE
+                    .try_with(|cache| cache.borrow_mut().insert(series, recorder, handles.clone()));
                 handles
             }
 

@@ -19,6 +19,8 @@ pub(crate) struct Meter {
     limit: AtomicUsize,
     capacity: usize,
     owns_depth: bool,
+    /// It is no batch, whose name will soon be back.
+    is_lasting: bool,
 }
 
 impl Meter {
@@ -27,17 +29,18 @@ impl Meter {
         let series = Series::named(name);
         // A test may have put a new local recorder at the address of its last one.
         facade::forget(&series);
-        Self::join(series, limit, capacity)
+        let mut meter = Self::join(series, limit, capacity);
+        meter.is_lasting = true;
+        meter
     }
 
     /// Contributes nothing itself, but is cheap to make batch meters from.
     pub(crate) fn named(name: &Arc<str>) -> Self {
-        Self {
-            series: Series::named(name),
-            limit: AtomicUsize::new(0),
-            capacity: 0,
-            owns_depth: false,
-        }
+        Self::of(Series::named(name), 0, 0)
+    }
+
+    fn of(series: Arc<Series>, limit: usize, capacity: usize) -> Self {
+        Self { series, limit: limit.into(), capacity, owns_depth: false, is_lasting: false }
     }
 
     pub(crate) fn for_batch(&self, limit: usize) -> Self {
@@ -46,7 +49,7 @@ impl Meter {
 
     fn join(series: Arc<Series>, limit: usize, capacity: usize) -> Self {
         series.change_settings((0, 0), (limit, capacity));
-        let meter = Self { series, limit: AtomicUsize::new(limit), capacity, owns_depth: false };
+        let meter = Self::of(series, limit, capacity);
         meter.report(Report::SETTINGS);
         meter
     }
@@ -69,6 +72,7 @@ impl Meter {
             limit: take(&mut self.limit),
             capacity: take(&mut self.capacity),
             owns_depth: take(&mut self.owns_depth),
+            is_lasting: take(&mut self.is_lasting),
         }
     }
 
@@ -158,6 +162,9 @@ impl Drop for Meter {
         if settings != (0, 0) {
             self.series.change_settings(settings, (0, 0));
             self.report(Report::SETTINGS);
+        }
+        if self.is_lasting {
+            facade::forget(&self.series);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What can be seen from outside: stats, dumps, series for `metrics` and events for `tracing`.
 
+#[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
+mod cache;
 pub(crate) mod census;
 pub mod dump;
 #[cfg(any(feature = "metrics-024", feature = "metrics-025"))]

@@ -161,5 +161,9 @@ impl Drop for Series {
         if registry.by_name.get(&self.name).is_some_and(|series| series.strong_count() == 0) {
             registry.by_name.remove(&self.name);
         }
+        if registry.by_name.capacity() > 256 + 4 * registry.by_name.len() {
+            registry.by_name.shrink_to_fit();
+            registry.indexes.shrink_to_fit();
+        }
     }
 }

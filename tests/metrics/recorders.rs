@@ -85,3 +85,10 @@ fn names_that_come_and_go_keep_their_own_counts() {
     exporters.scrape("lasting").assert_has(&[("limit", 1), ("admitted_total", 200)]);
     exporters.scrape("passing-150").assert_has(&[("limit", 0), ("admitted_total", 1)]);
 }
+
+#[test]
+fn many_names_that_go_together_are_forgotten() {
+    let build = |n| Limiter::new(format!("crowd-{n}"), 1, WhenFull::Reject);
+    let kept = allocation_counter::measure(|| drop(Vec::from_iter((0..4000).map(build))));
+    assert!(kept.bytes_current < 256 << 10, "{kept:?}");
+}
