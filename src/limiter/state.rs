@@ -209,7 +209,7 @@ impl State {
     #[inline(always)]
     pub(super) fn dispatch(&mut self, step: &mut Step<'_>) -> Option<Id> {
         let is_due = || self.no_expiry_before.is_none_or(|at| at <= step.now);
-        if self.queue.max_wait.is_some() && is_due() || self.backlog.is_some() {
+        if (self.queue.max_wait.is_some() || self.backlog.is_some()) && is_due() {
             self.expire(step);
         }
         loop {
@@ -248,7 +248,11 @@ impl State {
         self.no_expiry_before = None;
         while let Some((oldest, expiry)) = self.next_expiry() {
             if step.now < expiry {
-                self.no_expiry_before = Some(expiry);
+                let since = self.waiters.oldest().map(|oldest| self.waiters[oldest].since);
+                let soonest = self.backlog.as_ref().zip(since);
+                let soonest =
+                    soonest.map(|(backlog, since)| backlog.soonest_expiry(step.now, since));
+                self.no_expiry_before = Some(expiry.min(soonest.unwrap_or(expiry)));
                 return;
             }
             self.answer(step, oldest, Err(Reason::Timeout));

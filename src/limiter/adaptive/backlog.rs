@@ -135,6 +135,13 @@ impl Backlog {
         }
     }
 
+    /// Expiries move as the service time does, but never to before this.
+    pub(in crate::limiter) fn soonest_expiry(&self, now: Instant, oldest: Instant) -> Instant {
+        (self.standing_since.unwrap_or(now) + GRACE.1)
+            .max(oldest + STALE.1)
+            .min(oldest + BACKSTOP.1)
+    }
+
     /// When to shed one who came at `since`. The user's longest wait replaces the backstop.
     pub(in crate::limiter) fn expiry(
         &self,
