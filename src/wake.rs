@@ -31,16 +31,11 @@ impl Errand {
     #[inline]
     fn run_when_safe(self) {
         let mut errand = Some(self);
-        if is_put_off() {
+        if HOLDS.get() > 0 {
             let _exiting = PUT_OFF.try_with(|list| list.borrow_mut().extend(errand.take()));
         }
         errand.into_iter().for_each(Self::run);
     }
-}
-
-#[inline]
-pub(crate) fn is_put_off() -> bool {
-    HOLDS.get() > 0
 }
 
 #[inline]

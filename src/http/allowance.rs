@@ -43,7 +43,7 @@ impl Settings {
             return Some(engine.as_ref().unwrap_or_else(|| self.health_allowance()));
         }
         match (protocol, path.strip_prefix("/grpc.health.v1.Health/")?) {
-            (Protocol::Http, _) => None,
+            (Protocol::Http | Protocol::Head, _) => None,
             (_, "Check" | "List") => Some(self.health_allowance()),
             (_, "Watch") => Some(
                 built_in

@@ -13,7 +13,7 @@ use tower::BoxError;
 
 use super::{
     AnyBody,
-    lease::{Hold, Lease},
+    lease::{Hold, Lease, Ride},
     seizable::Seizable,
     settings::Release,
     upload::widen,
@@ -39,6 +39,7 @@ pin_project! {
         // Each body comes first, so that it is dropped while its slot is still held.
         Small { #[pin] body: B, hold: Hold },
         Large { body: Seizable<Pieces<B>>, hold: Hold },
+        Riding { #[pin] body: B, ride: Ride },
         Refused { body: AnyBody },
         Ended,
     }
@@ -71,10 +72,22 @@ impl<B> ResponseBody<B> {
 }
 
 impl<B: Body + Send + 'static> ResponseBody<B> {
+    /// One whose slot a layer above holds, and watches.
+    pub(super) fn riding(body: B, mut ride: Ride, release: Release) -> Self {
+        if release == Release::AtHeaders || body.is_end_stream() {
+            return Self::free(body);
+        }
+        // A small body is not seized, so a share in it would keep a slot that was taken back.
+        ride.share = None;
+        Self { kind: Kind::Riding { body, ride } }
+    }
+
     /// `is_watched` says that the lease is on the engine's list already.
     #[inline]
     pub(super) fn holding(body: B, hold: Hold, is_watched: bool) -> Self {
-        if hold.0.settings.release == Release::AtHeaders || body.is_end_stream() {
+        if hold.0.settings.release == Release::AtHeaders && !hold.0.has_riders()
+            || body.is_end_stream()
+        {
             return Self::free(body);
         }
         if is_small(&body) {
@@ -98,7 +111,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         // A frame is large, so it is looked at where it lies and moved as little as can be.
         let mut has_ended = true;
         let polled = match kind.as_mut().project() {
-            KindProj::Free { body } => return body.poll_frame(cx).map_err(Into::into),
+            KindProj::Free { body } | KindProj::Riding { body, .. } => {
+                return body.poll_frame(cx).map_err(Into::into);
+            }
             KindProj::Small { body, hold } => read(Some(body), &hold.0, cx, &mut has_ended),
             KindProj::Large { body, hold } => {
                 read(body.lock().as_mut().map(Pin::as_mut), &hold.0, cx, &mut has_ended)
@@ -115,7 +130,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.kind {
-            Kind::Free { body } => body.is_end_stream(),
+            Kind::Free { body } | Kind::Riding { body, .. } => body.is_end_stream(),
             // Had it ended at its last poll, it would have given up its slot.
             Kind::Small { .. } | Kind::Large { .. } => false,
             Kind::Refused { body } => body.is_end_stream(),
@@ -126,7 +141,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
-            Kind::Free { body } | Kind::Small { body, .. } => body.size_hint(),
+            Kind::Free { body } | Kind::Riding { body, .. } | Kind::Small { body, .. } => {
+                body.size_hint()
+            }
             Kind::Large { body, .. } => {
                 body.lock().as_deref().map(Body::size_hint).unwrap_or_default()
             }
@@ -152,11 +169,13 @@ fn read(
                 lease.await_body();
                 false
             }
-            // tonic-web's client says that a body has ended while it still holds the trailers.
-            Poll::Ready(Some(Ok(frame)))
-                if frame.is_data() && (!body.is_end_stream() || lease.is_outbound) =>
-            {
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() && !body.is_end_stream() => {
                 lease.await_download();
+                false
+            }
+            // tonic-web's client says that a body has ended while it still holds the trailers.
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() && lease.is_outbound => {
+                lease.free_slot();
                 false
             }
             Poll::Ready(_) => true,

@@ -23,7 +23,7 @@ impl Settings {
         if let Some(describe) = &self.describe {
             claim = with_parts(request, &**describe);
         }
-        if *protocol != Protocol::Http
+        if !matches!(protocol, Protocol::Http | Protocol::Head)
             && let Some(header) = request.headers().get(GRPC_TIMEOUT)
             && let Some(timeout) = parse_timeout(header.as_bytes())
             && let Some(deadline) = Instant::now().checked_add(timeout)

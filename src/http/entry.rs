@@ -43,7 +43,7 @@ impl Entry {
             Ground::Unqueued(provisional, claim) => (Some(provisional), Passage::Unqueued(claim)),
         };
         let is_outbound = settings.is_outbound(request);
-        let hold = Hold::new(permit, provisional, settings, is_outbound);
+        let hold = Hold::new(permit, provisional, settings, is_outbound, request.method());
         Pass::attach(request.extensions_mut(), &hold.0, passage);
         let upload =
             read_ahead.or_else(|| (!is_outbound).then(|| Upload::take(request.body_mut()))?);

@@ -17,7 +17,7 @@ use tower::{BoxError, Service};
 use super::{
     ResponseBody,
     entry::{Entry, Ground},
-    lease::Hold,
+    lease::{Hold, Ride},
     linger::Linger,
     outcome::{self, Refused},
     refusal::Protocol,
@@ -45,7 +45,7 @@ pin_project! {
 enum State<S, B, F, E> {
     Running(Hold),
     /// It runs in a slot that a layer above holds for it.
-    Riding(Arc<Settings>),
+    Riding(Ride, Arc<Settings>),
     /// Its handler reads an upload, and can be dropped by others if that stalls.
     Uploading(Seizable<F>, Hold),
     // Boxed, or every request would carry room for a second copy of itself.
@@ -67,7 +67,7 @@ impl<S, B, F: Send + 'static, E> State<S, B, F, E> {
         S: Service<Request<B>, Error = E>,
         B: Any,
     {
-        let linger = waiting.linger(&failure);
+        let linger = waiting.linger();
         Self::Failed(failure, waiting.host.clone(), linger)
     }
 }
@@ -118,8 +118,13 @@ where
         Self::without_handler(state, protocol)
     }
 
-    pub(super) fn riding(handler: S::Future, settings: &Arc<Settings>, protocol: Protocol) -> Self {
-        Self { handler: Some(handler), state: State::Riding(settings.clone()), protocol }
+    pub(super) fn riding(
+        handler: S::Future,
+        ride: Ride,
+        settings: &Arc<Settings>,
+        protocol: Protocol,
+    ) -> Self {
+        Self { handler: Some(handler), state: State::Riding(ride, settings.clone()), protocol }
     }
 
     #[cfg(any(feature = "rate", feature = "breaker"))]
@@ -178,9 +183,11 @@ where
                 drop(handler);
                 (hold, true)
             }
-            State::Riding(settings) => {
+            State::Riding(ride, settings) => {
                 return Poll::Ready(match result {
-                    Ok(response) => Ok(response.map(ResponseBody::free)),
+                    Ok(response) => {
+                        Ok(response.map(|body| ResponseBody::riding(body, ride, settings.release)))
+                    }
                     Err(error) => settings.answer(Failure::NotReady(error), this.protocol),
                 });
             }

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use http::Method;
 use tokio::time::Instant;
 
 use super::{seizable::Seize, settings::Settings};
@@ -33,10 +34,12 @@ pub(super) struct Lease {
     is_unqueued: bool,
     /// It is a client's own call. Whoever sets its pace is no outside party, and never stalls.
     pub(super) is_outbound: bool,
+    /// A success opens a tunnel, such as a WebSocket on HTTP/2.
+    pub(super) is_connect: bool,
     revoked: AtomicBool,
     /// The response body is being polled, so its client is reading. It spares each frame a lock.
     is_being_read: AtomicBool,
-    /// How many layers beneath, on the same limiter, have let its request through on this slot.
+    /// How many layers beneath, on the same limiter, are using this slot for its request.
     riders: AtomicU8,
     state: Mutex<State>,
 }
@@ -83,12 +86,14 @@ impl Hold {
         provisional: Option<Provisional>,
         settings: &Arc<Settings>,
         is_outbound: bool,
+        method: &Method,
     ) -> Self {
         Self(Arc::new(Lease {
             settings: settings.clone(),
             allowance: (!permit.is_of(&settings.engine)).then(|| permit.engine()),
             is_unqueued: provisional.is_some(),
             is_outbound,
+            is_connect: method == Method::CONNECT,
             revoked: AtomicBool::new(false),
             is_being_read: AtomicBool::new(false),
             riders: AtomicU8::new(0),
@@ -115,6 +120,19 @@ impl Drop for Hold {
         if let Some(reader) = reader {
             reader.wake();
         }
+    }
+}
+
+/// The use of a slot by a layer beneath the one that took it.
+pub(super) struct Ride {
+    lease: Arc<Lease>,
+    /// For a handler, which can outlive the layer above.
+    pub(super) share: Option<Arc<Permit>>,
+}
+
+impl Drop for Ride {
+    fn drop(&mut self) {
+        self.lease.riders.fetch_sub(1, Relaxed);
     }
 }
 
@@ -204,7 +222,8 @@ impl Lease {
     fn end_reading(&self, now: Option<Instant>) {
         let mut state = self.lock();
         if state.phase == Phase::Download
-            && let Some((since, now)) = std::mem::replace(&mut state.silent_since, now).zip(now)
+            && let Some(since) = std::mem::replace(&mut state.silent_since, now)
+            && let now = now.unwrap_or_else(Instant::now)
             && since.checked_add(self.settings.stall_timeout).is_some_and(|due| due <= now)
         {
             state.longest_pause = state.longest_pause.max(now - since);
@@ -240,11 +259,18 @@ impl Lease {
 
     /// Lets a request that has ridden on its slot `rides` times do so again, unless a copy of that
     /// request has.
-    pub(super) fn lend(&self, engine: &Engine, rides: u8) -> bool {
-        std::ptr::eq(self.engine(), engine)
-            && self.lock().slot.is_some()
-            && rides < u8::MAX
-            && self.riders.compare_exchange(rides, rides + 1, Relaxed, Relaxed).is_ok()
+    pub(super) fn lend(self: Arc<Self>, engine: &Engine, rides: u8) -> Option<Ride> {
+        if !std::ptr::eq(self.engine(), engine) {
+            return None;
+        }
+        let share = Some(self.keep()?);
+        self.riders.compare_exchange(rides, rides.checked_add(1)?, Relaxed, Relaxed).ok()?;
+        Some(Ride { lease: self, share })
+    }
+
+    #[inline]
+    pub(super) fn has_riders(&self) -> bool {
+        self.riders.load(Relaxed) > 0
     }
 
     /// A share in the slot, unless the request has given it up.
@@ -278,6 +304,11 @@ impl Lease {
         drop(state);
         provisional.retract();
         true
+    }
+
+    /// Frees the slot ahead of the body that holds it.
+    pub(super) fn free_slot(&self) {
+        let _slot = { self.lock().slot.take() };
     }
 
     /// The queue's real admission, after [`Self::retract`].
@@ -322,7 +353,7 @@ impl Holder for Lease {
             let _slot = state.slot.take();
             drop(state);
         }
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        wakers.into_iter().for_each(crate::wake::wake);
         true
     }
 }

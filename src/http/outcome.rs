@@ -50,7 +50,9 @@ pub(super) fn record<B: Body, E>(lease: &Lease, result: &Result<Response<B>, E>)
     let custom =
         lease.settings.classify.as_ref().and_then(|custom| custom(status, response.headers()));
     permit.stop_timing(|| custom.map_or_else(|| ending(response), Ending::from));
-    if status == StatusCode::SWITCHING_PROTOCOLS || !(body.is_end_stream() || is_small(body)) {
+    let is_upgrade =
+        status == StatusCode::SWITCHING_PROTOCOLS || lease.is_connect && status.is_success();
+    if is_upgrade || !(body.is_end_stream() || is_small(body)) {
         permit.rest();
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use http::Extensions;
 
-use super::lease::Lease;
+use super::lease::{Lease, Ride};
 use crate::{Claim, Permit, limiter::Engine};
 
 /// The request extension. It is weak, so a request that is kept around keeps no slot by accident.
@@ -40,19 +40,21 @@ impl Pass {
         }
     }
 
-    /// Whether the request may go on in a slot of `engine` that a layer above has given it. If it
+    /// Lets the request go on in a slot of `engine` that a layer above has given it. If it
     /// took a second, a full limiter would wait for itself.
     #[inline]
-    pub(super) fn ride(extensions: &mut Extensions, engine: &Engine) -> bool {
+    pub(super) fn ride(extensions: &mut Extensions, engine: &Engine) -> Option<Ride> {
         let mut next = extensions.get_mut::<Self>();
         while let Some(pass) = next {
-            if pass.lease.upgrade().is_some_and(|lease| lease.lend(engine, pass.rides)) {
+            if let Some(ride) =
+                pass.lease.upgrade().and_then(|lease| lease.lend(engine, pass.rides))
+            {
                 pass.rides += 1;
-                return true;
+                return Some(ride);
             }
             next = pass.outer.as_deref_mut();
         }
-        false
+        None
     }
 
     pub(super) fn is_allowed(extensions: &Extensions) -> bool {

@@ -46,7 +46,7 @@ where
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: rate, settings } = self;
-        let protocol = Protocol::of(request.headers());
+        let protocol = Protocol::of_request(&request);
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             return PassingFuture::allowed(
                 allowance,

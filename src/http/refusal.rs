@@ -4,8 +4,8 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Response, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER},
 };
 use http_body::Body;
 use http_body_util::BodyExt;
@@ -21,12 +21,19 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Protocol {
     Http,
+    /// HTTP, whose response must have no body.
+    Head,
     Grpc,
     /// With the request's content type, which the response must echo.
     GrpcWeb(Box<HeaderValue>),
 }
 
 impl Protocol {
+    #[inline]
+    pub(super) fn of_request<B>(request: &Request<B>) -> Self {
+        if request.method() == Method::HEAD { Self::Head } else { Self::of(request.headers()) }
+    }
+
     #[inline]
     pub(super) fn of(headers: &HeaderMap) -> Self {
         fn after<'a>(text: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
@@ -95,6 +102,7 @@ impl Refusals {
         let content_type = match (protocol, &self.http) {
             (Protocol::Http, Some(custom)) => return custom(rejection).map(Some),
             (Protocol::Http, None) => return self.plain(rejection).map(|text| Some(erase(text))),
+            (Protocol::Head, _) => return head_of(self.respond(rejection, &Protocol::Http)),
             (Protocol::Grpc, _) => HeaderValue::from_static("application/grpc"),
             (Protocol::GrpcWeb(content_type), _) => (**content_type).clone(),
         };
@@ -119,6 +127,14 @@ impl Refusals {
         }
         response
     }
+}
+
+fn head_of(response: Response<Option<AnyBody>>) -> Response<Option<AnyBody>> {
+    let (mut head, body) = response.into_parts();
+    if let Some(length) = body.and_then(|body| body.size_hint().exact()) {
+        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    Response::from_parts(head, None)
 }
 
 fn grpc_status(rejection: &Rejection) -> HeaderMap {

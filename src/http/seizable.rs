@@ -7,7 +7,10 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    task::Wake,
 };
+
+use crate::wake::wake;
 
 pub(super) struct Seizable<T>(Arc<Cell<T>>);
 
@@ -18,12 +21,20 @@ pub(super) trait Seize: Send + Sync {
     fn seize(&self) -> bool;
 }
 
-impl<T: Send> Seize for Cell<T> {
+impl<T: Send + 'static> Seize for Cell<T> {
     fn seize(&self) -> bool {
         let Ok(work) = self.0.try_lock().map(|mut work| work.take()) else { return false };
-        // This runs in another request, or in the runtime's timer. Neither should take its panic.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(work)));
+        wake(Some(Arc::new(Cell(Mutex::new(work))).into()));
         true
+    }
+}
+
+/// Drops the work. It is a waker so as to be put off while this thread holds a service's lock, which
+/// the work's own drop may want. That is still before the slot's next holder is polled.
+impl<T> Wake for Cell<T> {
+    fn wake(self: Arc<Self>) {
+        // This runs in another request, or in the runtime's timer. Neither should take its panic.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self)));
     }
 }
 

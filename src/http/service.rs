@@ -62,17 +62,17 @@ where
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: ceiling, settings } = self;
-        let protocol = Protocol::of(request.headers());
+        let protocol = Protocol::of_request(&request);
         let waits = settings.engine.when_full() == WhenFull::Wait;
         let allowance = settings.allowance(request.uri().path(), &protocol).or_else(|| {
             (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
         });
         let engine = allowance.unwrap_or(&settings.engine);
         let asks_no_more = settings.describe.is_none() && !ceiling.has_reserved();
-        if asks_no_more && Pass::ride(request.extensions_mut(), engine) {
+        if asks_no_more && let Some(ride) = Pass::ride(request.extensions_mut(), engine) {
             match ceiling.callee.ready_now() {
                 Ok(inner) => {
-                    return ResponseFuture::riding(inner.call(request), settings, protocol);
+                    return ResponseFuture::riding(inner.call(request), ride, settings, protocol);
                 }
                 Err(Some(error)) => {
                     return ResponseFuture::new(ceiling.callee.fail(error), settings, protocol);
@@ -158,7 +158,7 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: queue, settings } = &*self;
-        let protocol = Protocol::of(request.headers());
+        let protocol = Protocol::of_request(&request);
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             let enter = |request: &mut Request<B>| {
                 let permit = allowance.try_admit(&Claim::new().at(settings.site), Lane::SLOTS)?;

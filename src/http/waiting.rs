@@ -7,6 +7,7 @@ use std::{
 };
 
 use http::Request;
+use tokio::time::Instant;
 use tower::Service;
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
     upload::{Appetite, Upload},
 };
 use crate::{
-    Claim, Permit, Reason,
+    Claim, Permit,
     layer::{
         admission::{Admission, Called, Failure},
         shared::Shared,
@@ -34,6 +35,8 @@ pub(super) struct Waiting<S, B> {
     gate: Gate<S>,
     request: Option<Request<B>>,
     upload: Option<Upload>,
+    /// When it arrived, if it has an upload.
+    since: Option<Instant>,
     appetite: Appetite,
     pub(super) settings: Arc<Settings>,
     /// Those of the layer whose queue it is in.
@@ -50,17 +53,13 @@ impl<S: Service<Request<B>>, B: Any> Waiting<S, B> {
         // Reading a client's own upload ahead would only take away its backpressure.
         let is_served = !settings.is_outbound(&request);
         let upload = is_served.then(|| Upload::take(request.body_mut())).flatten();
-        let appetite = Appetite::of(&request);
-        Box::new(Self { gate, request: Some(request), upload, appetite, settings, host })
+        let (since, appetite) = (upload.is_some().then(Instant::now), Appetite::of(&request));
+        Box::new(Self { gate, request: Some(request), upload, since, appetite, settings, host })
     }
 
-    /// For one whose wait has ended in `failure`.
-    pub(super) fn linger(&mut self, failure: &Failure<S::Error>) -> Option<Box<Linger>> {
-        match failure {
-            // Its upload has had time enough to begin.
-            Failure::Refused(why) if why.reason() == Reason::Timeout => None,
-            _ => Linger::of(self.request.take()?, self.upload.take(), &self.settings),
-        }
+    /// For one whose wait has ended without a call.
+    pub(super) fn linger(&mut self) -> Option<Box<Linger>> {
+        Linger::of(self.request.take()?, self.upload.take().zip(self.since), &self.settings)
     }
 
     /// `enter` gives the request its permit, and back what was read of its upload.

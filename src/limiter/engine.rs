@@ -209,11 +209,9 @@ impl Engine {
             self.press();
         }
         let is_short = || !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
-        let reclaimed = self
-            .stalls
-            .get()
-            .is_some_and(|stalls| is_short() && self.reclaim_for(stalls, claim.cost));
         let cannot_wait = matches!(wants, Wants::Now(_)) || self.when_full == WhenFull::Reject;
+        let reclaimed =
+            self.stalls.get().is_some_and(|stalls| is_short() && stalls.reclaim(claim.cost));
         if take == Take::Full && cannot_wait && !reclaimed {
             return Arrival::Refused(self.refuse(Reason::Full));
         }

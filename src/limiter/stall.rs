@@ -10,7 +10,7 @@ use std::{
     future::{pending, poll_fn},
     pin::pin,
     sync::{Arc, Weak},
-    task::{Poll, Wake},
+    task::Poll,
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::{engine::Engine, list::release_if_empty};
-use crate::{observe::census::Census, sync::Mutex, wake};
+use crate::{observe::census::Census, sync::Mutex};
 
 pub(crate) trait Holder: Send + Sync {
     /// When it will count as stalled, if it is waiting on the outside party now.
@@ -88,31 +88,6 @@ impl Engine {
             work.as_mut().poll(cx)
         })
         .await
-    }
-
-    /// As [`Stalls::reclaim`], for a newcomer. Dropping stalled work runs the user's code, which
-    /// waits until this thread holds no service's lock.
-    pub(super) fn reclaim_for(self: &Arc<Self>, stalls: &Stalls, wanted: usize) -> bool {
-        if !wake::is_put_off() {
-            return stalls.reclaim(wanted);
-        }
-        if stalls.has_stalled() {
-            wake::wake(Some(Arc::new(Reclaim { engine: self.clone(), wanted }).into()));
-        }
-        false
-    }
-}
-
-struct Reclaim {
-    engine: Arc<Engine>,
-    wanted: usize,
-}
-
-impl Wake for Reclaim {
-    fn wake(self: Arc<Self>) {
-        if let Some(stalls) = self.engine.stalls.get() {
-            stalls.reclaim(self.wanted);
-        }
     }
 }
 

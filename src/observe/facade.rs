@@ -146,7 +146,7 @@ macro_rules! facade {
 
             #[cold]
             fn refresh(series: &Arc<Series>, recorder: usize) -> Rc<Handles> {
-                let describes = cached(series.index, recorder, None).is_none();
+                let describes = cached(series.index, recorder, Some(0)).is_none();
                 let handles = Rc::new(with_recorder(|recorder| {
                     register(Registrar { recorder, name: &series.name, describes }, series)
                 }));

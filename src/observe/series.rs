@@ -35,6 +35,8 @@ pub(super) struct Series {
     settings: Mutex<(u128, u128)>,
     /// How many breakers are in each of [`BREAKER_STATES`], once there has been one.
     breakers: Mutex<Option<[u32; 3]>>,
+    /// When a thread last registered it, in the ticks of the facade's clock.
+    pub(super) registered_at: AtomicU64,
     /// Small, and unique among living series: an index into each thread's handles.
     pub(super) index: usize,
     pub(super) name: Arc<str>,
@@ -73,6 +75,7 @@ impl Series {
             version: AtomicU64::new(0),
             settings: Mutex::default(),
             breakers: Mutex::default(),
+            registered_at: AtomicU64::new(0),
             index: registry.indexes.insert(()),
             name: name.clone(),
         });

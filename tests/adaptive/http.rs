@@ -98,3 +98,24 @@ async fn long_streams_neither_fool_it_nor_crowd_out_other_calls() {
     drop(streams);
     assert!(limiter.stats().limit <= 30, "{limiter:?}");
 }
+
+/// A WebSocket begins with a 101 on HTTP/1, and with a 200 to a `CONNECT` on HTTP/2.
+#[tokio::test(start_paused = true)]
+async fn websockets_do_not_crowd_out_other_calls() {
+    for (method, status) in [("GET", 101), ("CONNECT", 200)] {
+        let limiter = adaptive();
+        let service = CeilingLayer::new(&limiter).http().layer(service_fn(
+            move |request: Request<Body>| async move {
+                let socket = tower_bounded::http::RequestPermit::keep(request.extensions());
+                Response::builder().status(status).extension(socket).body(Body::empty())
+            },
+        ));
+        let (mut sockets, since) = (Vec::new(), tokio::time::Instant::now());
+        for _ in 0..100 {
+            let request = Request::builder().method(method).body(Body::empty()).unwrap();
+            sockets.push(service.clone().oneshot(request).await.unwrap());
+            sleep(ms(1)).await;
+        }
+        assert_eq!((limiter.stats().in_flight, since.elapsed()), (100, ms(100)), "{method}");
+    }
+}

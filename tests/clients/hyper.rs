@@ -63,6 +63,17 @@ async fn a_slot_is_held_until_the_body_is_read_however_late() {
     assert_eq!((status(&client, (server, "/")).await, limiter.stats().aborted), (Ok(200), 0));
 }
 
+/// A server that relays the body asks for nothing more until its own client has taken that frame.
+#[tokio::test]
+async fn a_slot_is_free_with_the_last_frame() {
+    let (server, limiter) = (serve().await, Limiter::new("files", 1, WhenFull::Reject));
+    let client = CeilingLayer::new(&limiter).http().client().layer(client());
+    let mut body = soon(send(&client, (server, "/"), Body::empty())).await.unwrap().into_body();
+    assert_eq!(soon(body.frame()).await.unwrap().unwrap().into_data().unwrap(), "hello");
+    assert_eq!(limiter.stats().in_flight, 0);
+    assert!(soon(body.frame()).await.is_none());
+}
+
 #[tokio::test]
 async fn a_slow_upload_is_neither_read_ahead_nor_seized() {
     let (server, limiter) = (serve().await, Limiter::new("files", 1, Queue::fifo(1)));

@@ -85,3 +85,41 @@ async fn copies_of_a_request_do_not_all_share_its_slot() {
     door.release_all();
     assert_eq!((call.await.unwrap().1.as_str(), door.peak()), ("[200, 200, 503, 503]", 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_between_two_layers_shares_the_slot_as_the_first_try_did() {
+    let (api, layer) = one_slot(WhenFull::Reject);
+    let inner = routes().layer(layer.clone());
+    let twice = async move |parts: axum::http::request::Parts| {
+        let copy = || axum::extract::Request::from_parts(parts.clone(), Default::default());
+        let unread = send(&inner, copy()).await;
+        let beside = send(&inner, copy()).await.status();
+        drop(unread);
+        format!("{beside:?} {:?}", send(&inner, copy()).await.status())
+    };
+    let app = Router::new().route("/", any(twice)).layer(layer);
+    assert_eq!(text(send(&app, get("/")).await).await, "503 200");
+    assert_eq!(counts(api.stats()), (0, 0, 1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_slot_lasts_as_long_as_the_layer_beneath_needs_it() {
+    use axum::{extract::Request, middleware::Next};
+    let ((api, layer), door) = (one_slot(WhenFull::Reject), Door::holding());
+    let inner = routes().route("/slow", through(&door)).layer(layer.clone());
+
+    let unread = send(&inner.clone().layer(layer.clone().release_at_headers()), get("/")).await;
+    assert_eq!(api.stats().in_flight, 1);
+    drop(unread);
+
+    let detach =
+        async |request: Request, next: Next| tokio::spawn(next.run(request)).await.unwrap();
+    let app = inner.layer(axum::middleware::from_fn(detach)).layer(layer);
+    let call = start(&app, get("/slow"));
+    until(|| door.peak() == 1).await;
+    call.abort();
+    assert!(call.await.unwrap_err().is_cancelled());
+    assert_eq!(status(&app, "/").await, 503);
+    door.release_all();
+    until(|| api.stats().in_flight == 0).await;
+}

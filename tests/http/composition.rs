@@ -188,3 +188,35 @@ async fn cancellations_and_stalls_on_many_threads_lose_no_slot_and_no_count() {
     assert_eq!((queue.in_flight, queue.queued, api.in_flight, api.queued), (0, 0, 0, 0));
     assert_eq!(queue.admitted + queue.dropped, 1600);
 }
+
+#[test]
+fn a_waiter_that_is_polled_late_drops_no_stalled_handler_under_the_lock() {
+    use tower::{Layer, Service, ServiceExt};
+    let (done, is_done) = std::sync::mpsc::channel();
+    let test = async move {
+        let api = Limiter::new("api", 1, WhenFull::Wait);
+        let (give, take) = futures::channel::oneshot::channel::<Box<dyn Send>>();
+        let mut take = Some(take);
+        let handler = tower::service_fn(move |request: axum::extract::Request| {
+            let take = take.take();
+            async move {
+                let _owned = take;
+                routes().oneshot(request).await
+            }
+        });
+        let queue = QueueLayer::new("front", Queue::fifo(4)).http();
+        let mut service = queue.layer(CeilingLayer::new(&api).layer(handler));
+        let (_feed, upload) = Feed::new();
+        let uploader = tokio::spawn(service.call(post("/echo", Version::HTTP_2, upload)));
+        tokio::time::sleep(SECOND).await;
+        // The stalled handler owns a call of the same service, whose drop takes the lock.
+        assert!(give.send(Box::new(service.call(get("/")))).is_ok());
+        let late = service.call(get("/"));
+        tokio::time::sleep(5 * SECOND).await;
+        assert_eq!(late.await.unwrap().status(), 200);
+        assert_eq!(uploader.await.unwrap().unwrap().status(), 408);
+        done.send(()).unwrap();
+    };
+    std::thread::spawn(|| tower_bounded::testing::run(test));
+    is_done.recv_timeout(20 * SECOND).expect("it deadlocked or failed");
+}

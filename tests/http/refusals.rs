@@ -168,6 +168,22 @@ async fn a_rejection_from_beneath_becomes_a_response_and_other_errors_pass() {
     assert_eq!(counts(api.stats()), (0, 0, 2, 0));
 }
 
+/// On HTTP/2, hyper sends whatever body it is given, and the client takes that for a protocol error.
+#[tokio::test]
+async fn the_refusal_of_a_head_request_has_no_body() {
+    for version in VERSIONS {
+        let (api, layer) = one_slot(WhenFull::Reject);
+        let _busy = api.try_acquire().unwrap();
+        // axum removes the body on its own routes, and not on a nested service.
+        let address = serve(Router::new().nest_service("/files", routes()).layer(layer)).await;
+        let request = Request::head("/files").body(Body::empty()).unwrap();
+        let response = fetch(address, version, request).await;
+        assert_eq!(response.status(), 503);
+        assert_eq!(response.headers()["content-length"], (FULL.len() + 1).to_string());
+        assert_eq!(soon(text(response)).await, "");
+    }
+}
+
 /// h2 closes a connection on which too many small frames came for bodies that were gone.
 #[tokio::test(start_paused = true)]
 async fn an_http_2_refusal_waits_a_moment_for_the_upload_to_begin() {
@@ -198,6 +214,36 @@ async fn an_http_2_refusal_waits_a_moment_for_the_upload_to_begin() {
         assert!(!refused.await.unwrap().0.is_success());
         assert_eq!(since.elapsed().as_millis(), answered_at, "{version:?}");
         rival.abort();
+        sender.abort();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http_2_refusal_reads_a_short_upload_to_its_end() {
+    let ms = Duration::from_millis;
+    let waits = |millis| WhenFull::from(Queue::fifo(1).max_wait(ms(millis)));
+    // A frame is sent every 7 ms.
+    for (when_full, frames, size, answered_at) in [
+        (WhenFull::Reject, 3, 10, 21),
+        (WhenFull::Reject, 1000, 10, 100),
+        (WhenFull::Reject, 1000, 16 << 10, 28),
+        (waits(1), 3, 10, 21),
+        (waits(50), 1000, 10, 100),
+        (waits(200), 1000, 10, 200),
+    ] {
+        let (api, layer) = one_slot(when_full);
+        let _busy = api.try_acquire().unwrap();
+        let (feed, upload) = Feed::new();
+        let since = tokio::time::Instant::now();
+        let refused = start(&routes().layer(layer), post("/echo", Version::HTTP_2, upload));
+        let sender = tokio::spawn(async move {
+            for _ in 0..frames {
+                tokio::time::sleep(ms(7)).await;
+                feed.data(vec![0; size]);
+            }
+        });
+        assert_eq!(refused.await.unwrap().0, 503);
+        assert_eq!(since.elapsed(), ms(answered_at), "{when_full:?}, {frames} of {size}");
         sender.abort();
     }
 }

@@ -84,6 +84,22 @@ fn a_reader_that_came_back_from_a_long_pause_is_allowed_twice_that_up_to_a_minut
     });
 }
 
+/// A file's or a proxied body seldom has its next frame ready when it is first asked.
+#[test]
+fn a_pause_counts_even_if_the_body_then_keeps_its_reader_waiting() {
+    testing::run(async {
+        let (_, layer) = one_slot(WhenFull::Wait);
+        let (feed, body) = Feed::new();
+        let app = routes().route("/feed", answering(body)).layer(layer.max_wait(100 * SECOND));
+        let mut slow = send(&app, get("/feed")).await.into_body();
+        sleep(11 * SECOND).await;
+        assert!(futures::poll!(slow.frame()).is_pending());
+        feed.data("more");
+        next_data(&mut slow).await;
+        assert_eq!(newcomer(&app).await, (200, 22));
+    });
+}
+
 #[test]
 fn a_drain_does_not_wait_for_stalled_clients() {
     testing::run(async {
@@ -347,5 +363,16 @@ fn a_queue_takes_back_the_slot_that_a_stalled_upload_holds_in_a_plain_ceiling() 
         assert_eq!(api.stats().in_flight, 1);
         assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 200);
         assert_eq!(uploader.await.unwrap().unwrap().status(), StatusCode::REQUEST_TIMEOUT);
+    });
+}
+
+#[test]
+fn a_newcomer_takes_a_stalled_slot_at_once_beneath_a_queue() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Reject);
+        let app = routes().layer((QueueLayer::new("front", Queue::fifo(4)).http(), layer));
+        let _unread = send(&app, get("/")).await;
+        sleep(6 * SECOND).await;
+        assert_eq!((newcomer(&app).await, api.stats().aborted), ((200, 0), 1));
     });
 }

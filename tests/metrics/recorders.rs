@@ -74,6 +74,32 @@ fn an_expired_series_returns_with_the_right_values() {
 }
 
 #[test]
+fn a_thread_that_only_releases_finds_a_series_that_has_returned() {
+    let exporters = Exporters::expiring(Some(Duration::from_nanos(1)));
+    let _installed = exporters.install();
+    let limiter = Limiter::new("handed-over", 3, WhenFull::Reject);
+    drop(limiter.try_acquire());
+    exporters.scrape("handed-over").assert_has(&[("in_flight", 0)]);
+    assert_eq!(exporters.scrape("handed-over"), Scrape::default());
+
+    let admit = || {
+        let _installed = exporters.install();
+        limiter.try_acquire().unwrap()
+    };
+    let start = Instant::now();
+    let at_rest = loop {
+        let is_overdue = start.elapsed() >= secs(1);
+        drop(thread::scope(|scope| scope.spawn(admit).join().unwrap()));
+        let scrape = exporters.scrape("handed-over");
+        if is_overdue || scrape.0.get("in_flight") == Some(&0.0) {
+            break scrape;
+        }
+        thread::sleep(Duration::from_millis(5));
+    };
+    at_rest.assert_has(&[("in_flight", 0)]);
+}
+
+#[test]
 fn names_that_come_and_go_keep_their_own_counts() {
     let exporters = Exporters::new();
     let _installed = exporters.install();

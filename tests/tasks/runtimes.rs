@@ -71,6 +71,14 @@ fn a_plain_thread_can_submit_to_a_queue_with_a_longest_wait() {
 }
 
 #[test]
+fn a_plain_thread_can_wait_for_a_place_in_a_queue_with_a_longest_wait() {
+    let [_, runtime] = runtimes();
+    let pool = runtime.block_on(async { Pool::new("p", 1, Queue::fifo(1).max_wait(ms(1))) });
+    let _room = [(); 2].map(|()| pool.try_reserve().unwrap());
+    assert_eq!(block_on(pool.submit(async {})).unwrap_err().reason(), Reason::Timeout);
+}
+
+#[test]
 fn both_can_be_made_outside_a_runtime_and_need_no_timer() {
     let (mut group, pool) = (Group::new("g", 1), Pool::new("p", 1, Queue::fifo(1)));
     Builder::new_current_thread().build().unwrap().block_on(async {

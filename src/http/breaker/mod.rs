@@ -87,9 +87,9 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let Self { inner: guarded, settings } = self;
-        let protocol = Protocol::of(request.headers());
+        let protocol = Protocol::of_request(&request);
         let asked = match protocol {
-            Protocol::Http => Asked::Http,
+            Protocol::Http | Protocol::Head => Asked::Http,
             Protocol::Grpc => Asked::Grpc,
             Protocol::GrpcWeb(_) => Asked::GrpcWeb,
         };
@@ -169,7 +169,7 @@ impl Trial {
 
     fn expect_status(&mut self, headers: &HeaderMap) {
         match (Protocol::of(headers), self.asked) {
-            (Protocol::Http, _) => return,
+            (Protocol::Http | Protocol::Head, _) => return,
             (Protocol::GrpcWeb(_), Asked::GrpcWeb) if headers.contains_key(CONTENT_ENCODING) => {
                 return;
             }

@@ -51,6 +51,7 @@ use crate::{
 ///
 /// It is ready when the inner service is, and also while it would refuse.
 #[derive(Clone)]
+#[must_use]
 pub struct BreakerLayer<J = Errors> {
     pub(crate) circuit: Arc<Circuit>,
     classify: J,

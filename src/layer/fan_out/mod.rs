@@ -49,7 +49,7 @@ use crate::{
 /// [`CeilingLayer`](crate::CeilingLayer) underneath. Each call runs on a clone of the inner
 /// service, inside the caller's task: items may borrow, and nothing outlives the future.
 #[derive(Clone, Debug)]
-#[must_use = "a layer does nothing until it wraps a service"]
+#[must_use]
 pub struct FanOutLayer<M = FailFast> {
     settings: Arc<Settings>,
     mode: PhantomData<M>,

@@ -162,8 +162,11 @@ impl Crew<Places> {
             let room = self.place_or_slot(places, claim);
             let Some(max_wait) = self.engine.max_wait() else { return room.await };
             // Boxed, or every submitter would carry room for a timer.
-            let in_time = Box::pin(tokio::time::timeout(max_wait, room)).await;
-            return in_time.unwrap_or_else(|_| Err(self.engine.refuse(Reason::Timeout)));
+            let in_time = {
+                let _inside = self.bind().enter();
+                Box::pin(tokio::time::timeout(max_wait, room))
+            };
+            return in_time.await.unwrap_or_else(|_| Err(self.engine.refuse(Reason::Timeout)));
         };
         place.forget();
         Ok(Room::Queue)
