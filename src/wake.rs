@@ -38,6 +38,12 @@ impl Errand {
     }
 }
 
+/// Whether anything is put off. That may be the drop of stalled work whose slot was just taken, so
+/// the slot's new call must wait for its first poll.
+pub(crate) fn has_errands() -> bool {
+    HOLDS.get() > 0 && PUT_OFF.try_with(|list| !list.borrow().is_empty()).unwrap_or(false)
+}
+
 #[inline]
 pub(crate) fn wake(waker: Option<Waker>) {
     waker.map(Errand::Wake).into_iter().for_each(Errand::run_when_safe);

@@ -30,7 +30,7 @@ impl<T: Send + 'static> Seize for Cell<T> {
 }
 
 /// Drops the work. It is a waker so as to be put off while this thread holds a service's lock, which
-/// the work's own drop may want. That is still before the slot's next holder is polled.
+/// the work's own drop may want. That is still before the slot's next holder is called.
 impl<T> Wake for Cell<T> {
     fn wake(self: Arc<Self>) {
         // This runs in another request, or in the runtime's timer. Neither should take its panic.

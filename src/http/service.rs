@@ -102,9 +102,17 @@ where
         }
         let arrival = match arrival {
             Some(reserved) => settings.engine.exchange(reserved, &claim),
-            None => engine
-                .take_free(&claim)
-                .map_or_else(|| engine.arrive(&claim, Wants::SLOT), Arrival::Admitted),
+            None => match engine.take_free(&claim) {
+                Some(permit) => Arrival::Admitted(permit),
+                None => match engine.arrive(&claim, Wants::SLOT) {
+                    Arrival::Admitted(permit) if crate::wake::has_errands() => {
+                        let max_wait = settings.max_wait(engine);
+                        let started = ceiling.callee.start_unready(None, permit, max_wait, request);
+                        return ResponseFuture::new(started, settings, protocol);
+                    }
+                    arrival => arrival,
+                },
+            },
         };
         settings.start(&mut ceiling.callee, engine, arrival, request, protocol)
     }

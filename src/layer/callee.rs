@@ -199,6 +199,9 @@ impl<S> Callee<S> {
         match arrival {
             Arrival::Refused(rejection) => self.refuse(rejection, request),
             Arrival::Waiting(waiter) => self.wait(waiter, request),
+            Arrival::Admitted(permit) if crate::wake::has_errands() => {
+                self.start_unready(None, permit, max_wait(), request)
+            }
             Arrival::Admitted(permit) => match self.ready_now() {
                 Ok(inner) => {
                     let permit = keep(permit);

@@ -376,3 +376,21 @@ fn a_newcomer_takes_a_stalled_slot_at_once_beneath_a_queue() {
         assert_eq!((newcomer(&app).await, api.stats().aborted), ((200, 0), 1));
     });
 }
+
+#[test]
+fn a_stalled_stream_is_gone_before_the_next_call_beneath_a_queue() {
+    testing::run(async {
+        let (_, layer) = one_slot(WhenFull::Reject);
+        let (feed, body) = Feed::new();
+        let mut body = Some(body);
+        let handler = service_fn(move |_: Request| {
+            assert!(body.is_some() || feed.is_dropped(), "two at once under a limit of 1");
+            let response = http::Response::new(body.take().unwrap_or_default());
+            std::future::ready(Ok::<_, Infallible>(response))
+        });
+        let mut service = (QueueLayer::new("front", Queue::fifo(4)).http(), layer).layer(handler);
+        let _unread = (&mut service).oneshot(get("/")).await.unwrap();
+        sleep(6 * SECOND).await;
+        assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 200);
+    });
+}
