@@ -74,13 +74,11 @@ mod wake;
 
 pub use error::{ConfigError, Reason, Rejection};
 #[cfg(feature = "breaker")]
-#[doc(inline)]
 pub use layer::breaker::{Breaker, BreakerLayer, BreakerState};
 #[cfg(feature = "rate")]
-#[doc(inline)]
 pub use layer::rate::{Rate, RateLimitLayer};
 #[doc(inline)]
-pub use layer::{CeilingLayer, FanOutLayer, QueueLayer};
+pub use layer::{ceiling::CeilingLayer, fan_out::FanOutLayer, queue::QueueLayer};
 pub use limiter::{Claim, Limit, Limiter, Outcome, Permit, Queue, Unfinished, WhenFull};
 #[cfg(any(feature = "metrics-024", feature = "metrics-025"))]
 pub use observe::Monitor;
@@ -90,11 +88,19 @@ pub use observe::{
     dump::{self, Dump},
 };
 #[cfg(feature = "task")]
-#[doc(inline)]
 pub use task::{
-    Group, Pool,
-    channel::{self, Overflow, channel},
+    channel::{Overflow, channel},
+    group::Group,
+    pool::Pool,
 };
+
+/// The two ends of a [`channel()`], and what they give.
+#[cfg(feature = "task")]
+pub mod channel {
+    pub use crate::task::channel::{
+        Receiver, Receiving, SendError, Sender, Sending, Sent, Spill, TryRecvError,
+    };
+}
 
 /// The futures of [`Limiter`]'s methods.
 pub mod future {

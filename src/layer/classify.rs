@@ -10,8 +10,8 @@ use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 use tower_layer::Layer;
 
-use super::{Ceiling, CeilingLayer, Describe, ResponseFuture};
-use crate::Outcome;
+use super::{Ceiling, Describe, ResponseFuture};
+use crate::{CeilingLayer, Outcome};
 
 impl<C> CeilingLayer<C> {
     /// Tells an [adaptive limit](crate::Limit::adaptive) what each of the inner service's results

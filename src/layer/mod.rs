@@ -1,10 +1,10 @@
-//! The layers, with their services and futures.
+//! The services and futures of the layers.
 
 pub(crate) mod admission;
 #[cfg(feature = "breaker")]
 pub(crate) mod breaker;
 pub(crate) mod callee;
-mod ceiling;
+pub(crate) mod ceiling;
 mod classify;
 mod describe;
 pub(crate) mod drive;
@@ -17,14 +17,13 @@ pub(crate) mod reservation;
 pub(crate) mod shared;
 
 #[cfg(feature = "breaker")]
-pub use self::breaker::{BreakerLayer, Classify, Errors, Guarded, GuardedFuture};
+pub use self::breaker::{Classify, Errors, Guarded, GuardedFuture};
 #[cfg(feature = "rate")]
-pub use self::rate::{RateLimit, RateLimitLayer};
+pub use self::rate::RateLimit;
 pub use self::{
-    ceiling::{Ceiling, CeilingLayer},
+    ceiling::Ceiling,
     classify::Classified,
     describe::{Alike, Describe},
-    fan_out::FanOutLayer,
     future::ResponseFuture,
-    queue::{QueueLayer, Queued},
+    queue::Queued,
 };

@@ -1,25 +1,25 @@
-//! Owners for work outside a request: a [`Group`] for a batch, a [`Pool`] for a stream of jobs and
-//! a [`channel`](crate::channel()) for a stream of values.
+//! What goes with the owners of work outside a request: a [`Group`](crate::Group) for a batch, and a
+//! [`Pool`](crate::Pool) for a stream of jobs.
 //!
 //! They need no Tower, run on either of tokio's runtimes, and report the same
 //! [`Rejection`](crate::Rejection), [`Stats`](crate::Stats) and metrics as the layers.
 
 mod burst;
-pub mod channel;
+pub(crate) mod channel;
 mod convert;
 mod crew;
 mod echo;
-mod group;
+pub(crate) mod group;
 #[cfg(not(test))]
 mod lock;
-mod pool;
+pub(crate) mod pool;
 mod refused;
 
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    group::{Failures, Group, GroupMode, Interruptible, Spawner},
-    pool::{Job, JobError, Place, Pool, Shutdown},
+    group::{Failures, GroupMode, Interruptible, Spawner},
+    pool::{Job, JobError, Place, Shutdown},
     refused::Refused,
 };
 #[doc(no_inline)]

@@ -8,8 +8,8 @@ use std::{
 
 use tower::BoxError;
 use tower_bounded::{
-    Group, Overflow, Pool, Queue, Reason, Rejection, WhenFull,
-    channel::{SendError, channel},
+    Group, Overflow, Pool, Queue, Reason, Rejection, WhenFull, channel,
+    channel::SendError,
     task::{JobError, Refused},
     testing,
 };
