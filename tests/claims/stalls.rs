@@ -34,3 +34,15 @@ fn a_stalled_client_of_an_allowance_yields_to_that_allowance_alone() {
         assert_eq!((status(&app, "/up").await.as_u16(), checks.stats().aborted), (200, 1));
     });
 }
+
+#[test]
+fn newcomers_who_arrive_together_each_take_a_stalled_slot() {
+    testing::run(async {
+        let api = Limiter::new("api", 2, WhenFull::Reject);
+        let app = routes().layer(CeilingLayer::new(&api).http());
+        let _unread = [send(&app, get("/")).await, send(&app, get("/")).await];
+        sleep(600 * SECOND).await;
+        let newcomers = [(); 3].map(|()| api.try_acquire());
+        assert_eq!(newcomers.each_ref().map(Result::is_ok), [true, true, false]);
+    });
+}
