@@ -12,20 +12,21 @@ use super::Reason;
 pub struct Rejection {
     name: Arc<str>,
     reason: Reason,
-    /// Milliseconds, or zero. They fit in the padding, so no caller's `Result` is larger for them.
-    retry_after: [u8; 7],
+    /// `retry_after` in milliseconds, or zero. Its parts fit in the padding, so no caller's `Result`
+    /// is larger for them.
+    low_millis: u32,
+    high_millis: u16,
 }
 
 impl Rejection {
     pub(crate) fn new(name: &Arc<str>, reason: Reason) -> Self {
-        Self { name: name.clone(), reason, retry_after: [0; 7] }
+        Self { name: name.clone(), reason, low_millis: 0, high_millis: 0 }
     }
 
     #[cfg(any(feature = "rate", feature = "breaker"))]
     pub(crate) fn for_another(self, wait: Duration) -> Self {
-        let millis = wait.as_nanos().div_ceil(1_000_000).min((1 << 56) - 1);
-        let [retry_after @ .., _] = (millis as u64).to_le_bytes();
-        Self { retry_after, ..self }
+        let millis = wait.as_nanos().div_ceil(1_000_000).min((1 << 48) - 1);
+        Self { low_millis: millis as u32, high_millis: (millis >> 32) as u16, ..self }
     }
 
     /// The reason that picks its status. A rate's queue overflows because the rate is used up.
@@ -50,9 +51,8 @@ impl Rejection {
     /// How long from the refusal until a retry could be admitted, rounded up to a millisecond. Only
     /// a rate and an open breaker know that. Nothing is reserved for the retry.
     pub fn retry_after(&self) -> Option<Duration> {
-        let mut millis = [0; 8];
-        millis[..7].copy_from_slice(&self.retry_after);
-        Some(Duration::from_millis(u64::from_le_bytes(millis))).filter(|wait| !wait.is_zero())
+        let millis = u64::from(self.high_millis) << 32 | u64::from(self.low_millis);
+        (millis > 0).then(|| Duration::from_millis(millis))
     }
 }
 

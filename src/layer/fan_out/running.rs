@@ -1,6 +1,7 @@
 //! The calls of a batch that are in flight, all polled by the batch's own task.
 
 use std::{
+    hint::select_unpredictable,
     pin::Pin,
     task::{Context, Poll, Waker},
 };
@@ -73,8 +74,9 @@ impl<F: Future> Running<F> {
     #[inline(always)]
     fn poll_slot(&mut self, slot: usize, new: Option<(usize, F)>) -> Option<(usize, F::Output)> {
         let quad = self.quads[slot / 4].as_mut().project();
-        // Indexed, since a `match` would be a jump that is hard to predict.
-        let place = &mut [quad.a, quad.b, quad.c, quad.d][slot % 4];
+        // A `match` would be a jump that is hard to predict.
+        let pick = |even, odd| select_unpredictable(slot & 1 == 0, even, odd);
+        let mut place = select_unpredictable(slot & 2 == 0, pick(quad.a, quad.b), pick(quad.c, quad.d));
         if let Some((item, future)) = new {
             place.set(Some(future));
             quad.items[slot % 4] = item;
