@@ -76,7 +76,8 @@ impl<F: Future> Running<F> {
         let quad = self.quads[slot / 4].as_mut().project();
         // A `match` would be a jump that is hard to predict.
         let pick = |even, odd| select_unpredictable(slot & 1 == 0, even, odd);
-        let mut place = select_unpredictable(slot & 2 == 0, pick(quad.a, quad.b), pick(quad.c, quad.d));
+        let mut place =
+            select_unpredictable(slot & 2 == 0, pick(quad.a, quad.b), pick(quad.c, quad.d));
         if let Some((item, future)) = new {
             place.set(Some(future));
             quad.items[slot % 4] = item;
