@@ -33,6 +33,20 @@ async fn goodput_is_96_percent_on_average_and_92_at_worst() {
     assert!(sum / 8.0 >= 0.96, "{}", sum / 8.0);
 }
 
+/// Two cells of the table of dependencies, which need the limit to remember better days.
+#[tokio::test(start_paused = true)]
+async fn it_recovers_from_an_outage_and_tells_crowding_from_a_slower_dependency() {
+    for (kind, crowding, seed) in
+        [(Kind::Outage, Crowding::Queues(0.1), 7000), (Kind::Slower, Crowding::Queues(1.0), 7012)]
+    {
+        let mut sum = 0.0;
+        for seed in seed..seed + 3 {
+            sum += through(&adaptive(), Scenario::draw(kind, crowding, seed)).await.goodput;
+        }
+        assert!(sum / 3.0 >= 0.92, "{kind:?}: {}", sum / 3.0);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn at_three_times_capacity_p99_is_within_four_service_times_at_any_speed() {
     for service_time in [ms(5), ms(100), ms(2000)] {

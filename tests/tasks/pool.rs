@@ -207,3 +207,12 @@ fn room_can_be_reserved_without_waiting() {
         assert_eq!(join_all(jobs.map(outcome)).await, [Ok(1), Ok(2)]);
     });
 }
+
+#[test]
+fn a_queue_with_no_places_refuses_a_submitter_at_once() {
+    testing::run(async {
+        let pool = Pool::new("p", 1, Queue::fifo(0));
+        let _slot = pool.try_reserve().unwrap();
+        assert_eq!(pool.submit(async {}).await.unwrap_err().reason(), Reason::Full);
+    });
+}

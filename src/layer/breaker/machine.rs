@@ -166,8 +166,8 @@ impl Machine {
         }
         match pass.role {
             Role::Call => drop(self.window.count(now, has_failed)),
-            Role::Counted(tenth) if has_failed => self.window.amend(now, tenth),
-            Role::Counted(_) => return,
+            // It was counted as a success, and comes back only if that was wrong.
+            Role::Counted(tenth) => self.window.amend(now, tenth),
             Role::Probe { .. } if has_failed => return self.open(now),
             Role::Probe { .. } => return self.pass_probe(pass),
         }
