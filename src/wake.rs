@@ -38,8 +38,8 @@ impl Errand {
     }
 }
 
-/// Whether anything is put off. That may be the drop of stalled work whose slot was just taken, so
-/// the slot's new call must wait for its first poll.
+/// Whether anything is put off.
+#[inline]
 pub(crate) fn has_errands() -> bool {
     HOLDS.get() > 0 && PUT_OFF.try_with(|list| !list.borrow().is_empty()).unwrap_or(false)
 }

@@ -102,17 +102,9 @@ where
         }
         let arrival = match arrival {
             Some(reserved) => settings.engine.exchange(reserved, &claim),
-            None => match engine.take_free(&claim) {
-                Some(permit) => Arrival::Admitted(permit),
-                None => match engine.arrive(&claim, Wants::SLOT) {
-                    Arrival::Admitted(permit) if crate::wake::has_errands() => {
-                        let max_wait = settings.max_wait(engine);
-                        let started = ceiling.callee.start_unready(None, permit, max_wait, request);
-                        return ResponseFuture::new(started, settings, protocol);
-                    }
-                    arrival => arrival,
-                },
-            },
+            None => engine
+                .take_free(&claim)
+                .map_or_else(|| engine.arrive(&claim, Wants::SLOT), Arrival::Admitted),
         };
         settings.start(&mut ceiling.callee, engine, arrival, request, protocol)
     }
@@ -133,7 +125,7 @@ impl Settings {
         S: Service<Request<B>, Future: Send + 'static>,
     {
         let started = match arrival {
-            Arrival::Admitted(permit) => match callee.ready_now() {
+            Arrival::Admitted(permit) => match callee.ready_for_a_slot() {
                 Ok(inner) => {
                     let entry = Entry::new(&mut request, None, self, permit, Ground::Admitted);
                     return ResponseFuture::call(inner, request, entry, protocol);

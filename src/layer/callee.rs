@@ -129,6 +129,16 @@ impl<S> Callee<S> {
         }
     }
 
+    /// As [`Self::ready_now`], for a slot that may have been taken from stalled work. While the drop
+    /// of that is put off, the call waits for its first poll.
+    #[inline]
+    pub(crate) fn ready_for_a_slot<Req>(&mut self) -> Result<&mut S, Option<S::Error>>
+    where
+        S: Service<Req>,
+    {
+        if crate::wake::has_errands() { Err(None) } else { self.ready_now() }
+    }
+
     /// As [`Self::ready_now`], if `admit` then agrees. Nothing is spent on a call that would still
     /// have to wait.
     #[cfg(feature = "rate")]
@@ -199,10 +209,7 @@ impl<S> Callee<S> {
         match arrival {
             Arrival::Refused(rejection) => self.refuse(rejection, request),
             Arrival::Waiting(waiter) => self.wait(waiter, request),
-            Arrival::Admitted(permit) if crate::wake::has_errands() => {
-                self.start_unready(None, permit, max_wait(), request)
-            }
-            Arrival::Admitted(permit) => match self.ready_now() {
+            Arrival::Admitted(permit) => match self.ready_for_a_slot() {
                 Ok(inner) => {
                     let permit = keep(permit);
                     Started::Running(inner.call(request), permit)
