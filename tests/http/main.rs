@@ -3,6 +3,7 @@
 mod bodies;
 mod ceilings;
 mod composition;
+mod dropping;
 mod echo;
 mod grpc;
 mod health;

@@ -216,3 +216,15 @@ fn a_queue_with_no_places_refuses_a_submitter_at_once() {
         assert_eq!(pool.submit(async {}).await.unwrap_err().reason(), Reason::Full);
     });
 }
+
+#[test]
+fn a_submitter_that_leaves_before_the_longest_wait_loses_no_room() {
+    testing::run(async {
+        let pool = Pool::new("p", 1, Queue::fifo(1).max_wait(ms(50)));
+        let room = [(); 2].map(|()| pool.try_reserve().unwrap());
+        assert!(timeout(ms(10), pool.submit(async {})).await.is_err());
+        drop(room);
+        let _room = [(); 2].map(|()| pool.try_reserve().unwrap());
+        assert_eq!(pool.stats().dropped_for(Reason::Timeout), 0);
+    });
+}
