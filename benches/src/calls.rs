@@ -38,22 +38,30 @@ pub fn reused<S: Subject<Req>, Req: Blank>(make: impl FnOnce() -> S) -> Contende
     })
 }
 
-/// Each caller is a task that clones the service for each call, as a server does.
-pub fn cloned<S: Subject<Req>, Req: Blank>(
-    threads: usize,
-    callers: u64,
+/// Each caller is a task that clones the service for each `call`, as a server does.
+pub fn callers<S: Clone + Send + 'static, T, E: Debug, F: Future<Output = Result<T, E>> + Send>(
+    (threads, callers): (usize, u64),
     make: impl FnOnce() -> S,
+    call: impl Fn(S) -> F + Copy + Send + 'static,
 ) -> Contender {
     timed(threads, make, async move |service, calls| {
         let each = calls.div_ceil(callers).max(16);
         let caller = |service: S| async move {
             for _ in 0..each {
-                black_box(service.clone().oneshot(Req::default()).await.unwrap());
+                black_box(call(service.clone()).await.unwrap());
             }
         };
         (0..callers).map(|_| caller(service.clone())).collect::<JoinSet<()>>().join_all().await;
         each * callers
     })
+}
+
+pub fn cloned<S: Subject<Req>, Req: Blank>(
+    threads: usize,
+    count: u64,
+    make: impl FnOnce() -> S,
+) -> Contender {
+    callers((threads, count), make, |service: S| service.oneshot(Req::default()))
 }
 
 pub fn queueing(name: &str, limit: usize) -> Limiter {

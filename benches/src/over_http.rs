@@ -14,13 +14,12 @@ use http::{
 };
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::task::JoinSet;
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_bounded::{CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
+use tower_bounded::{Breaker, BreakerLayer, CeilingLayer, Limiter, Queue, QueueLayer, WhenFull};
 
 use crate::{
-    calls::{MAX_WAIT, PLACES, Subject, queueing},
-    harness::{Case, Contender, Table, timed},
+    calls::{MAX_WAIT, PLACES, Subject, callers, queueing},
+    harness::{Case, Contender, Table},
     work::Echo,
 };
 
@@ -73,23 +72,16 @@ impl Exchange {
         })
     }
 
-    /// Each caller is a task that clones the service for each call, and does as a router does with
-    /// the response.
+    /// Each caller does as a router does with the response.
     fn through<S: Subject<Request<Body>, Response: IntoResponse + Send>>(
         self,
-        (threads, callers): (usize, u64),
+        load: (usize, u64),
         make: impl FnOnce() -> S,
     ) -> Contender {
-        timed(threads, make, async move |service, calls| {
-            let each = calls.div_ceil(callers).max(16);
-            let caller = |service: S| async move {
-                for _ in 0..each {
-                    let response = service.clone().oneshot(self.request()).await.unwrap();
-                    read(response.into_response().into_body()).await;
-                }
-            };
-            (0..callers).map(|_| caller(service.clone())).collect::<JoinSet<()>>().join_all().await;
-            each * callers
+        callers(load, make, move |service: S| async move {
+            let response = service.oneshot(self.request()).await?;
+            read(response.into_response().into_body()).await;
+            Ok::<_, S::Error>(())
         })
     }
 }
@@ -135,6 +127,13 @@ pub fn exchanges(table: &mut Table, metrics: &str) {
         get.through((1, 1), || queue().layer(get.handler::<0>())),
         get.through((1, 1), || buffering().service(get.handler::<0>())),
     );
+    let (breaker, client) =
+        (BreakerLayer::new("http-breaker", Breaker::new()), ceiling(64).client());
+    let alone = || get.through((1, 1), || get.handler::<0>());
+    let guarded = get.through((1, 1), || breaker.http().layer(get.handler::<0>()));
+    compare("closed breaker, GET", "no layer", guarded, alone());
+    let outbound = get.through((1, 1), || client.layer(get.handler::<0>()));
+    compare("ceiling around a client, GET", "no layer", outbound, alone());
     let timing_out = errors().timeout(MAX_WAIT).buffer(PLACES).concurrency_limit(8);
     compare(
         "ceiling, 256 callers on 8 slots",
