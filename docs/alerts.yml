@@ -41,10 +41,10 @@ groups:
             If what it calls has room, raise the limit; if not, add capacity there.
             If traffic has not grown, compare two dumps for a leak.
 
-      # Health watches are streams that are meant to stay open.
+      # Health watches and reflection sessions are streams that are meant to stay open.
       - alert: BoundedNoProgress
         expr: |
-          min_over_time(bounded_in_flight{name!~".*\\.watch"}[10m]) > 0
+          min_over_time(bounded_in_flight{name!~".*\\.(watch|reflection)"}[10m]) > 0
             and changes(bounded_in_flight[10m]) == 0
             and increase(bounded_admitted_total[10m]) == 0
         for: 5m

@@ -25,9 +25,7 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 use tower::BoxError;
-use tower_bounded::{CeilingLayer, Limiter, Queue, WhenFull};
-
-const REFLECTION: &str = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
+use tower_bounded::{CeilingLayer, Limiter, Queue};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -40,11 +38,8 @@ async fn main() -> Result<(), BoxError> {
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         .build_v1()?;
 
-    // grpcurl keeps its reflection stream open during its call. Counted against `api`, those streams
-    // would take the slots that the calls are waiting for.
-    let schemas = Limiter::new("reflection", 128, WhenFull::Reject);
     let server = Server::builder()
-        .layer(CeilingLayer::new(&api).http().allow_from(REFLECTION, &schemas))
+        .layer(CeilingLayer::new(&api).http())
         .add_service(CatalogServer(Database::new()))
         .add_service(health)
         .add_service(reflection);

@@ -15,7 +15,7 @@ use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
 use super::{
-    ResponseBody,
+    ResponseBody, allowance,
     entry::{Entry, Ground},
     lease::{Hold, Ride},
     linger::Linger,
@@ -195,6 +195,9 @@ where
         };
         outcome::record(&hold.0, &result);
         match result {
+            Ok(response) if hold.0.allowance.is_some() => {
+                Poll::Ready(allowance::respond(response, hold, is_watched, this.protocol))
+            }
             Ok(response) => {
                 Poll::Ready(Ok(response.map(|body| ResponseBody::holding(body, hold, is_watched))))
             }

@@ -29,7 +29,7 @@ const MOST_PATIENCE: u32 = 12;
 pub(super) struct Lease {
     pub(super) settings: Arc<Settings>,
     /// Whose slot it is, if not the layer's own engine's.
-    allowance: Option<Arc<Engine>>,
+    pub(super) allowance: Option<Arc<Engine>>,
     /// A queue passed it straight on, and its slot is not always what that queue's waiters want.
     is_unqueued: bool,
     /// It is a client's own call. Whoever sets its pace is no outside party, and never stalls.

@@ -64,7 +64,7 @@ where
         let Self { inner: ceiling, settings } = self;
         let protocol = Protocol::of_request(&request);
         let waits = settings.engine.when_full() == WhenFull::Wait;
-        let allowance = settings.allowance(request.uri().path(), &protocol).or_else(|| {
+        let allowance = settings.slot_allowance(&request, &protocol).or_else(|| {
             (waits && Pass::is_allowed(request.extensions())).then(|| settings.health_allowance())
         });
         let engine = allowance.unwrap_or(&settings.engine);
@@ -84,7 +84,7 @@ where
             None => settings.claim(&mut request, &protocol),
             Some(_) => Claim::new().at(settings.site),
         };
-        let mut arrival = ceiling.reserved();
+        let mut arrival = ceiling.reserved().filter(|_| allowance.is_none());
         if arrival.is_none() && allowance.is_none() && waits {
             match Relay::begin(request.extensions(), engine) {
                 Some((Relayed::Later(relay), host)) => {
@@ -159,9 +159,17 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Self { inner: queue, settings } = &*self;
         let protocol = Protocol::of_request(&request);
-        if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
+        // Nothing waits for an allowance here, so a burst of streams overflows into the queue.
+        if let Some(allowance) = settings.slot_allowance(&request, &protocol)
+            && let claim = Claim::new().at(settings.site)
+            && let opening =
+                settings.allowances.once_open(allowance).map(|_| allowance.take_free(&claim))
+            && !matches!(opening, Some(None))
+        {
             let enter = |request: &mut Request<B>| {
-                let permit = allowance.try_admit(&Claim::new().at(settings.site), Lane::SLOTS)?;
+                let permit = opening
+                    .flatten()
+                    .map_or_else(|| allowance.try_admit(&claim, Lane::SLOTS), Ok)?;
                 Ok(Entry::new(request, None, settings, permit, Ground::Allowed))
             };
             request = match queue.bypass(request, enter) {

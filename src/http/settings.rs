@@ -28,7 +28,7 @@ const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 /// - The slot is held until the response body ends or is dropped.
 /// - No request waits for a slot for ever, and no stalled client keeps one that others need.
 /// - Waiting uploads are read ahead, so that they cannot block their HTTP/2 connection.
-/// - gRPC health checks have an allowance of their own.
+/// - gRPC health checks and reflection have allowances of their own.
 ///
 /// ```
 /// use std::time::Duration;
