@@ -2,10 +2,20 @@
 
 #[path = "fleet/admission.rs"]
 mod admission;
+#[path = "fleet/cluster.rs"]
+mod cluster;
+#[path = "fleet/failover.rs"]
+mod failover;
 #[path = "fleet/faults.rs"]
 mod faults;
 #[path = "fleet/format.rs"]
 mod format;
+#[path = "fleet/memory.rs"]
+mod memory;
+#[path = "fleet/mistakes.rs"]
+mod mistakes;
+#[path = "fleet/outages.rs"]
+mod outages;
 #[path = "fleet/owner.rs"]
 mod owner;
 #[path = "fleet/proxy.rs"]
@@ -16,9 +26,13 @@ mod replies;
 mod restarts;
 #[path = "fleet/rig/mod.rs"]
 mod rig;
+#[path = "fleet/serving.rs"]
+mod serving;
 #[path = "fleet/sharing.rs"]
 mod sharing;
 #[path = "fleet/starving.rs"]
 mod starving;
 #[path = "fleet/unreliable.rs"]
 mod unreliable;
+#[path = "fleet/upgrade.rs"]
+mod upgrade;

@@ -1,7 +1,7 @@
 //! A fleet's ceiling beside a round trip to Redis, and under its tests' loads. Needs `redis-server`.
 
 #[path = "../../tests/fleet/rig/mod.rs"]
-#[expect(dead_code, reason = "the tests use the rest")]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod rig;
 
 use std::{convert::Infallible, hint::black_box, time::Duration};

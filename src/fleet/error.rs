@@ -2,9 +2,13 @@
 
 use std::{error::Error, fmt, sync::Arc, time::Duration};
 
-use redis::{ErrorKind, RedisError, ServerErrorKind as Server};
+use redis::{ErrorKind, RedisError};
 
-/// A failed exchange with Redis.
+/// What the script runs, and then what the clients do to find the primary.
+const ACL_RULES: &str = "~bounded:* +eval +evalsha +time +info +exists +get +set +del +hget +hmget \
+    +hset +hdel +zadd +zrem +zcard +zrank +zrange +zrangebyscore +select +ping +role +cluster|slots";
+
+/// A failed exchange with Redis. If a setting is at fault, the message names the remedy.
 #[derive(Clone, Debug)]
 pub struct FleetError {
     name: Arc<str>,
@@ -12,44 +16,63 @@ pub struct FleetError {
 }
 
 #[derive(Clone, Debug)]
-enum Cause {
+pub(super) enum Cause {
     Silence(Duration),
     Format(String),
     Nonsense { slots: usize, limit: usize },
+    NoScript(RedisError),
+    Replica(RedisError),
+    ClusterNode(RedisError),
+    Login(RedisError),
+    Permission(RedisError),
+    NoTls(RedisError),
     Redis(RedisError),
 }
 
+impl From<RedisError> for Cause {
+    fn from(error: RedisError) -> Self {
+        // A script and the cluster client both pass on other errors as mere text.
+        let text = error.to_string();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+        match error.code() {
+            Some("BOUNDEDFORMAT") => Self::Format(error.detail().unwrap_or_default().to_owned()),
+            Some("NOSCRIPT") => Self::NoScript(error),
+            Some("READONLY" | "MASTERDOWN") => Self::Replica(error),
+            Some("MOVED") => Self::ClusterNode(error),
+            Some("NOPERM") => Self::Permission(error),
+            _ if says(&["-READONLY"]) => Self::Replica(error),
+            _ if says(&["user executing the script", "ACL failure"]) => Self::Permission(error),
+            _ if error.kind() == ErrorKind::AuthenticationFailed => Self::Login(error),
+            // Before a login, a command as long as ours is a protocol error.
+            _ if says(&["NOAUTH", "WRONGPASS", "unauthenticated"]) => Self::Login(error),
+            _ if says(&["with TLS"]) && says(&["feature"]) => Self::NoTls(error),
+            _ => Self::Redis(error),
+        }
+    }
+}
+
 impl FleetError {
-    pub(super) fn silence(name: &Arc<str>, waited: Duration) -> Self {
-        Self { name: name.clone(), cause: Cause::Silence(waited) }
-    }
-
-    pub(super) fn nonsense(name: &Arc<str>, slots: usize, limit: usize) -> Self {
-        Self { name: name.clone(), cause: Cause::Nonsense { slots, limit } }
-    }
-
-    pub(super) fn redis(name: &Arc<str>, error: RedisError) -> Self {
-        let cause = match error.code() {
-            Some("BOUNDEDFORMAT") => Cause::Format(error.detail().unwrap_or_default().to_owned()),
-            _ => Cause::Redis(error),
-        };
+    pub(super) fn new(name: &Arc<str>, cause: Cause) -> Self {
         Self { name: name.clone(), cause }
     }
 
     /// Whether Redis answered in a way that trying again will not change.
     pub(super) fn is_lasting(&self) -> bool {
-        let error = match &self.cause {
-            Cause::Silence(_) | Cause::Nonsense { .. } => return false,
-            Cause::Format(_) => return true,
-            Cause::Redis(error) => error,
-        };
-        matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "WRONGTYPE"))
-            || matches!(
-                error.kind(),
-                ErrorKind::AuthenticationFailed | ErrorKind::Server(Server::NoPerm | Server::Moved)
-            )
-            // A server with too many clients says so with the same code as a failed script.
-            || error.code() == Some("ERR") && !error.to_string().contains("max number of clients")
+        match &self.cause {
+            Cause::Silence(_) | Cause::Nonsense { .. } | Cause::NoScript(_) => false,
+            Cause::Format(_)
+            | Cause::Replica(_)
+            | Cause::ClusterNode(_)
+            | Cause::Login(_)
+            | Cause::Permission(_)
+            | Cause::NoTls(_) => true,
+            Cause::Redis(error) => match error.code() {
+                Some("WRONGTYPE") => true,
+                // A server with too many clients says so with the same code as a failed script.
+                Some("ERR") => !error.to_string().contains("max number of clients"),
+                _ => error.kind() == ErrorKind::InvalidClientConfig,
+            },
+        }
     }
 }
 
@@ -67,7 +90,32 @@ impl fmt::Display for FleetError {
                 f,
                 "Redis granted {slots} slots of a limit of {limit}, which the fleet's script cannot have done"
             ),
-            Cause::Redis(error) => write!(f, "the exchange with Redis failed: {error}"),
+            Cause::Replica(error) => write!(
+                f,
+                "this Redis is a replica ({error}); give `join` the primary's address, or a \
+                 `SentinelClient` of `SentinelServerType::Master`"
+            ),
+            Cause::ClusterNode(error) => write!(
+                f,
+                "its keys are on another node of a cluster ({error}); give `join` a `ClusterClient`"
+            ),
+            Cause::Login(error) => write!(
+                f,
+                "Redis refused the login ({error}); check the client's user and password, as in \
+                 `redis://USER:PASSWORD@HOST`"
+            ),
+            Cause::Permission(error) => write!(
+                f,
+                "its Redis user lacks a right ({error}); grant them all with `ACL SETUSER <user> {ACL_RULES}`"
+            ),
+            Cause::NoTls(error) => write!(
+                f,
+                "a `rediss://` address needs TLS ({error}); turn on the `tokio-rustls-comp` or \
+                 `tokio-native-tls-comp` feature of `redis` in your Cargo.toml"
+            ),
+            Cause::NoScript(error) | Cause::Redis(error) => {
+                write!(f, "the exchange with Redis failed: {error}")
+            }
         }
     }
 }
@@ -75,8 +123,14 @@ impl fmt::Display for FleetError {
 impl Error for FleetError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match &self.cause {
-            Cause::Redis(error) => Some(error),
             Cause::Silence(_) | Cause::Format(_) | Cause::Nonsense { .. } => None,
+            Cause::NoScript(error)
+            | Cause::Replica(error)
+            | Cause::ClusterNode(error)
+            | Cause::Login(error)
+            | Cause::Permission(error)
+            | Cause::NoTls(error)
+            | Cause::Redis(error) => Some(error),
         }
     }
 }

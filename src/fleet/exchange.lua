@@ -13,11 +13,25 @@ local need, least, want = number(10), number(11), number(12)
 local call, min, max, floor = redis.call, math.min, math.max, math.floor
 
 local found = call('GET', format)
-if not found then
-  call('SET', format, FORMAT)
-elseif found ~= FORMAT then
+if found and found ~= FORMAT then
   return redis.error_reply('BOUNDEDFORMAT ' .. string.sub(found, 1, 32))
 end
+
+-- Only some exchanges use these, so a missing right would first show under load or in a failover.
+if known_epoch == '' and redis.acl_check_cmd then
+  local rare = { { 'EVAL', '', '0' }, { 'SET', format, FORMAT }, { 'DEL', line }, { 'ZREM', line, id }, { 'ZRANK', line, id } }
+  for _, command in ipairs(rare) do
+    local is_checked, is_allowed = pcall(redis.acl_check_cmd, unpack(command))
+    if is_checked and not is_allowed then
+      return redis.error_reply('NOPERM this user may not run ' .. command[1])
+    end
+  end
+end
+
+-- A full Redis refuses a script whose first write could take memory, and lets any other finish.
+-- This one deletes nothing. The `allow-oom` flag would do the same, but only from Redis 7 on.
+call('HDEL', members, '')
+if not found then call('SET', format, FORMAT) end
 
 local time = call('TIME')
 local now = time[1] * 1000 + floor(time[2] / 1000)
@@ -33,9 +47,8 @@ local run = about('run_id:', '^%x+') or ''
 
 local NUMBERS = { 'born', 'doubt', 'vouched', 'held', 'need', 'ticket', 'short', 'planned', 'plan', 'turns', 'level', 'extra' }
 local stored = call('HMGET', state, 'epoch', 'run', unpack(NUMBERS))
-local epoch, is_same_run = stored[1], stored[1] and stored[2] == run
-local fleet, changes = {}, {}
-for at, name in ipairs(NUMBERS) do fleet[name] = is_same_run and tonumber(stored[at + 2]) or 0 end
+local epoch, fleet, changes = stored[1], {}, {}
+for at, name in ipairs(NUMBERS) do fleet[name] = tonumber(stored[at + 2]) or 0 end
 local function set(name, value)
   if fleet[name] ~= value then
     fleet[name], changes[#changes + 1] = value, name
@@ -43,10 +56,15 @@ local function set(name, value)
   end
 end
 
-if not is_same_run then
+-- Eviction takes one key at a time, and the sums would be wrong for good without the others.
+local present = tonumber(redis.pcall('EXISTS', members, expiries, limits, line))
+local is_whole = not present or present >= (fleet.need > 0 and 4 or 3)
+
+if not epoch or stored[2] ~= run or not is_whole then
+  for _, name in ipairs(NUMBERS) do fleet[name] = 0 end
   -- Another server's data may lack its last leases. No data at all was lost when this server
   -- started, if ever, and the uptime tells that to within a second.
-  local uptime = not epoch and about('uptime_in_seconds:', '^%d+')
+  local uptime = not epoch and (present or 0) == 0 and about('uptime_in_seconds:', '^%d+')
   local lost = uptime and min(now, (time[1] - uptime + 1) * 1000) or now
   epoch = time[1] .. '.' .. time[2]
   call('DEL', state, members, expiries, limits, line)

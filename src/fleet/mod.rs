@@ -8,7 +8,7 @@
 //! use tower_bounded::{CeilingLayer, Queue, fleet::{FleetConfig, WithoutRedis}};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
-//! let redis = redis::Client::open("redis://127.0.0.1")?.get_connection_manager().await?;
+//! let redis = redis::Client::open("redis://127.0.0.1")?;
 //! let queue = Queue::fifo(256).max_wait(Duration::from_millis(500));
 //! let db = FleetConfig::new("db", 64, queue, WithoutRedis::LocalLimit(3)).join(redis).await?;
 //!
@@ -20,7 +20,13 @@
 //!
 //! Work under unexpired leases never sums past the limit. A lease that ends stops admissions but no
 //! running work, whose slots Redis may lend to others until this process reaches it again.
+//!
+//! The fleet opens its own connection and replaces it when it fails, so it outlives restarts and
+//! failovers of Redis. [`Connect`] lists the clients that it takes, and [`WithoutRedis`] says what a
+//! process does during a longer outage.
 
+mod connect;
+mod connection;
 mod error;
 mod renewer;
 mod settings;
@@ -28,13 +34,13 @@ mod store;
 
 use std::{sync::Arc, time::Duration};
 
-use redis::aio::ConnectionLike;
 use tokio::{
     sync::{oneshot, watch},
     task::JoinHandle,
 };
 
 pub use self::{
+    connect::Connect,
     error::FleetError,
     settings::{FleetConfig, WithoutRedis},
 };
@@ -42,7 +48,7 @@ use self::{renewer::Renewer, store::Store};
 use crate::{Limiter, Unfinished, limiter::Engine};
 
 /// This process's part in a fleet, made by [`FleetConfig::join`]. It owns the task that renews the
-/// lease.
+/// lease, and the connection to Redis.
 ///
 /// Dropping it stops the task and closes the limiter, and the slots return when the lease ends.
 /// [`drain`](Self::drain) returns them at once.
@@ -71,14 +77,7 @@ pub struct Status {
 }
 
 impl Fleet {
-    async fn start<C>(
-        engine: Arc<Engine>,
-        store: Store<C>,
-        limit: usize,
-    ) -> Result<Self, FleetError>
-    where
-        C: ConnectionLike + Send + 'static,
-    {
+    async fn start(engine: Arc<Engine>, store: Store, limit: usize) -> Result<Self, FleetError> {
         let (sender, status) =
             watch::channel(Status { limit, processes: 0, is_recovering: false, error: None });
         let mut renewer = Renewer { engine: engine.clone(), store, status: sender };

@@ -9,10 +9,9 @@ use std::{
     time::Duration,
 };
 
-use redis::aio::ConnectionLike;
 use tokio::{
     sync::{oneshot, watch},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{
@@ -24,9 +23,9 @@ use crate::limiter::{Engine, leased::Ask};
 /// However much news there is, exchanges begin no closer together than this.
 const SPACING: Duration = Duration::from_millis(1);
 
-pub(super) struct Renewer<C> {
+pub(super) struct Renewer {
     pub(super) engine: Arc<Engine>,
-    pub(super) store: Store<C>,
+    pub(super) store: Store,
     pub(super) status: watch::Sender<Status>,
 }
 
@@ -37,7 +36,7 @@ pub(super) struct Next {
     without: Instant,
 }
 
-impl<C: ConnectionLike> Renewer<C> {
+impl Renewer {
     /// Exchanges until Redis is ready to lend, or turns out to be away.
     pub(super) async fn introduce(&mut self) -> Result<Next, FleetError> {
         loop {
@@ -66,7 +65,12 @@ impl<C: ConnectionLike> Renewer<C> {
         // The limiter is closed, so this can only fall.
         let keep = self.engine.stats().in_flight;
         let ask = Ask { limit: self.engine.ask().limit, keep, ..Ask::default() };
-        let _the_lease_ends_anyway = self.store.exchange(ask, true).await;
+        let longest = self.store.renewal();
+        let leaving = async {
+            self.store.prepare().await;
+            self.store.exchange(ask, true).await
+        };
+        let _the_lease_ends_anyway = timeout(longest, leaving).await;
     }
 
     async fn rest(&mut self, next: Next) {
@@ -81,6 +85,7 @@ impl<C: ConnectionLike> Renewer<C> {
 
     async fn renew(&mut self) -> Next {
         let (began, renewal) = (Instant::now(), self.store.renewal());
+        tending(&self.engine, self.store.prepare()).await;
         let exchange = self.store.exchange(self.engine.ask(), false);
         let answer = tending(&self.engine, exchange).await;
         let grant = answer.as_ref().ok().map(|reply| reply.grant);
@@ -118,7 +123,7 @@ impl<C: ConnectionLike> Renewer<C> {
     }
 }
 
-impl<C> Drop for Renewer<C> {
+impl Drop for Renewer {
     /// Its runtime may be shutting down, and then nothing else would answer the waiters.
     fn drop(&mut self) {
         self.engine.close();

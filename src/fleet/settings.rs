@@ -2,9 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
-use redis::aio::ConnectionLike;
-
-use super::{Fleet, FleetError, store::Store};
+use super::{Connect, Fleet, FleetError, store::Store};
 use crate::{
     ConfigError, WhenFull,
     error::or_panic,
@@ -106,16 +104,19 @@ impl FleetConfig {
 
     /// Joins the fleet, and spawns the task that renews this process's lease.
     ///
-    /// Give it a connection that reconnects: a [`ConnectionManager`](redis::aio::ConnectionManager)
-    /// or a [`ClusterConnection`](redis::cluster_async::ClusterConnection). It may be shared with
-    /// other commands that do not block.
+    /// Give it a [`redis::Client`], a [`ClusterClient`](redis::cluster::ClusterClient) or a
+    /// [`SentinelClient`](redis::sentinel::SentinelClient), and the fleet connects and reconnects by
+    /// itself. A URL or an open connection also works: see [`Connect`].
     ///
-    /// It takes one round trip, unless Redis has restarted within the last lease: then it waits out
-    /// the leases that Redis may have forgotten. If Redis cannot be reached, the process starts as
-    /// [`WithoutRedis`] says and keeps trying.
+    /// Once connected it takes one round trip, unless Redis has restarted within the last lease:
+    /// then it waits out the leases that Redis may have forgotten. If Redis is down or silent, the
+    /// process starts as [`WithoutRedis`] says and keeps trying.
     ///
     /// # Errors
-    /// If the fleet's keys are in an unknown format, or Redis refuses the login or the script.
+    /// If trying again would not help: the server is a replica, it refuses the login, the user lacks
+    /// an ACL right, the address needs TLS that is not compiled in, or the fleet's keys are in an
+    /// unknown format. The message names the remedy. After `join` has returned, the fleet retries
+    /// these too, and shows them in [`Fleet::status`].
     ///
     /// # Panics
     /// When polled outside a tokio runtime with its timer enabled.
@@ -123,12 +124,12 @@ impl FleetConfig {
     /// # Cancel safety
     /// Dropping the future leaves nothing running. Redis forgets the process within a lease.
     #[track_caller]
-    pub fn join<C>(self, connection: C) -> impl Future<Output = Result<Fleet, FleetError>> + Send
-    where
-        C: ConnectionLike + Send + 'static,
-    {
+    pub fn join<C>(
+        self,
+        redis: impl Connect<C>,
+    ) -> impl Future<Output = Result<Fleet, FleetError>> + Send {
         let Self { name, limit, when_full, fallback, lease } = self;
-        let store = Store::new(connection, name.clone(), lease);
+        let store = Store::new(redis.into_source().0, name.clone(), lease);
         Fleet::start(Engine::leased(name, limit, when_full, fallback), store, limit)
     }
 }

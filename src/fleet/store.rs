@@ -6,10 +6,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind, aio::ConnectionLike};
-use tokio::time::{Instant, timeout};
+use redis::{Cmd, RedisError, Script, from_redis_value};
+use tokio::time::Instant;
 
-use super::FleetError;
+use super::{
+    connection::{Timeouts, Transport},
+    error::{Cause, FleetError},
+};
 use crate::limiter::leased::{Ask, Grant};
 
 const SOURCE: &str = include_str!("exchange.lua");
@@ -27,8 +30,8 @@ pub(super) struct Reply {
     pub(super) pause: Duration,
 }
 
-pub(super) struct Store<C> {
-    connection: C,
+pub(super) struct Store {
+    transport: Transport,
     name: Arc<str>,
     keys: [String; KEYS.len()],
     id: String,
@@ -39,8 +42,8 @@ pub(super) struct Store<C> {
     known: (String, u64),
 }
 
-impl<C: ConnectionLike> Store<C> {
-    pub(super) fn new(connection: C, name: Arc<str>, lease: Duration) -> Self {
+impl Store {
+    pub(super) fn new(transport: Transport, name: Arc<str>, lease: Duration) -> Self {
         // A brace in the name would end the hash tag early.
         let tag = name.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
         let keys = KEYS.map(|key| format!("bounded:{{fleet:{tag}}}:{key}"));
@@ -48,13 +51,21 @@ impl<C: ConnectionLike> Store<C> {
         let id = format!("{:016x}{:016x}", random(), random());
         // The script counts whole milliseconds, and we must not count more than it does.
         let lease = Duration::from_millis(lease.as_millis() as u64);
-        Self { connection, name, keys, id, lease, sequence: 0, known: Default::default() }
+        Self { transport, name, keys, id, lease, sequence: 0, known: Default::default() }
     }
 
-    /// The longest that we stay silent, and the longest that we wait for a reply. Two renewals in a
-    /// row can fail before a lease is lost.
+    /// The longest that we stay silent, which is also the longest that we wait for a reply.
     pub(super) fn renewal(&self) -> Duration {
-        self.lease / 4
+        self.timeouts().reply()
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        Timeouts { lease: self.lease }
+    }
+
+    /// Comes before each exchange, so that connecting neither ages the report nor uses up the lease.
+    pub(super) async fn prepare(&mut self) {
+        self.transport.prepare(self.timeouts()).await;
     }
 
     pub(super) async fn exchange(
@@ -65,30 +76,28 @@ impl<C: ConnectionLike> Store<C> {
         self.sequence += 1;
         // Redis starts the lease later than this. The margin is for clocks that run at other rates.
         let until = Instant::now() + self.lease - self.lease / 10;
-        let waited = self.renewal();
-        let values = timeout(waited, self.run(ask, is_leaving)).await;
-        let (slots, share, limit, processes, pause, is_recovering, epoch, expiry) = values
-            .map_err(|_| FleetError::silence(&self.name, waited))?
-            .map_err(|error| FleetError::redis(&self.name, error))?;
+        let (slots, share, limit, processes, pause, is_recovering, epoch, expiry) =
+            self.run(ask, is_leaving).await.map_err(|cause| FleetError::new(&self.name, cause))?;
         // Our own limit holds even against a proxy or another script that answers nonsense.
         if !(slots.max(1)..=ask.limit).contains(&limit) {
-            return Err(FleetError::nonsense(&self.name, slots, limit));
+            return Err(FleetError::new(&self.name, Cause::Nonsense { slots, limit }));
         }
         self.known = (epoch, expiry);
         let grant = Grant { slots, share, limit, until, is_recovering };
         Ok(Reply { grant, processes, pause: Duration::from_millis(pause) })
     }
 
-    async fn run(&mut self, ask: Ask, is_leaving: bool) -> RedisResult<Values> {
+    async fn run(&mut self, ask: Ask, is_leaving: bool) -> Result<Values, Cause> {
         let by_hash = self.command(["EVALSHA", SCRIPT.get_hash()], ask, is_leaving);
-        match by_hash.query_async(&mut self.connection).await {
+        let reply = match self.transport.query(&by_hash, self.timeouts()).await {
             // Not `SCRIPT LOAD`, which needs every node of a cluster to be up.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+            Err(Cause::NoScript(_)) => {
                 let whole = self.command(["EVAL", SOURCE], ask, is_leaving);
-                whole.query_async(&mut self.connection).await
+                self.transport.query(&whole, self.timeouts()).await
             }
-            answer => answer,
-        }
+            reply => reply,
+        };
+        Ok(from_redis_value(reply?).map_err(RedisError::from)?)
     }
 
     fn command(&self, script: [&str; 2], ask: Ask, is_leaving: bool) -> Cmd {

@@ -11,7 +11,7 @@ use tower_bounded::{
     fleet::{FleetConfig, WithoutRedis},
 };
 
-use crate::rig::{PATIENCE, Redis, config, connect, ms, until};
+use crate::rig::{Mode, PATIENCE, Redis, config, connect, ms, until};
 
 #[tokio::test]
 async fn the_keys_are_as_documented() {
@@ -48,7 +48,7 @@ async fn an_unknown_format_is_refused_and_left_alone() {
 
 #[tokio::test]
 async fn a_user_needs_scripts_and_can_do_without_info() {
-    let redis = Redis::new(false).await;
+    let redis = Redis::new(Mode::Standalone).await;
     redis.query::<()>(&["ACL", "SETUSER", "default", "-info"]).await;
     let fleet = redis.join(config(3, WhenFull::Wait).lease(ms(400))).await;
     until("it admits", async || fleet.limiter().try_acquire().is_ok()).await;
@@ -59,7 +59,7 @@ async fn a_user_needs_scripts_and_can_do_without_info() {
 
 #[tokio::test]
 async fn a_missing_or_wrong_password_fails_the_join() {
-    let redis = Redis::new(false).await;
+    let redis = Redis::new(Mode::Standalone).await;
     redis.query::<()>(&["CONFIG", "SET", "requirepass", "right"]).await;
     for (login, words) in [("", "authenticat"), (":wrong@", "wrongpass")] {
         let client =
@@ -73,7 +73,7 @@ async fn a_missing_or_wrong_password_fails_the_join() {
 
 #[tokio::test]
 async fn any_name_is_a_fleet_of_its_own_on_a_cluster() {
-    let redis = Redis::new(true).await;
+    let redis = Redis::new(Mode::Cluster).await;
     redis.query::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]).await;
     let info = async || redis.query::<String>(&["CLUSTER", "INFO"]).await;
     until("the cluster is up", async || info().await.contains("cluster_state:ok")).await;

@@ -11,7 +11,7 @@ use tower_bounded::{
 use crate::{
     proxy::{Link, Proxy},
     rig::{
-        NAME, PATIENCE, Redis, config, connect, ms, until,
+        Mode, NAME, PATIENCE, Redis, config, connect, ms, until,
         worker::{Worker, peak},
     },
 };
@@ -70,7 +70,7 @@ async fn the_slots_that_were_held_stay_in_use_and_are_still_shared() {
 #[tokio::test]
 async fn a_first_start_waits_only_if_redis_may_have_forgotten_a_lease() {
     let started = Instant::now();
-    let redis = Redis::new(false).await;
+    let redis = Redis::new(Mode::Standalone).await;
     let fleet = redis.join(config(LIMIT, WhenFull::Reject).lease(ms(1000))).await;
     assert!(started.elapsed() >= ms(1000));
     assert!(!fleet.status().is_recovering);
@@ -86,7 +86,7 @@ async fn a_first_start_waits_only_if_redis_may_have_forgotten_a_lease() {
 
 #[tokio::test]
 async fn a_local_limit_lasts_from_a_start_without_redis_until_it_has_recovered() {
-    let mut redis = Redis::new(false).await;
+    let mut redis = Redis::new(Mode::Standalone).await;
     let proxy = Proxy::to(redis.port).await;
     proxy.set(Link::Reset);
     let config = FleetConfig::new(NAME, LIMIT, WhenFull::Wait, WithoutRedis::LocalLimit(3));

@@ -12,7 +12,7 @@ use tower_bounded::{
     fleet::{FleetConfig, WithoutRedis},
 };
 
-pub(crate) use self::server::{Redis, connect};
+pub(crate) use self::server::{Mode, Redis, client, connect};
 
 pub(crate) const NAME: &str = "db";
 /// Only a failure takes this long.

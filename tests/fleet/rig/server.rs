@@ -18,9 +18,18 @@ use tower_bounded::{
 
 use super::{config, ms, until};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Standalone,
+    Cluster,
+    Sentinel,
+}
+
 pub(crate) struct Redis {
     pub(crate) port: u16,
-    is_cluster: bool,
+    /// Where the other nodes of a cluster reach it.
+    pub(crate) bus_port: u16,
+    mode: Mode,
     directory: PathBuf,
     process: Option<Child>,
 }
@@ -29,7 +38,7 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn client(port: u16) -> Client {
+pub(crate) fn client(port: u16) -> Client {
     Client::open(("127.0.0.1", port)).unwrap()
 }
 
@@ -42,15 +51,15 @@ pub(crate) fn connect(port: u16) -> ConnectionManager {
 
 impl Redis {
     /// One that has only just started.
-    pub(crate) async fn new(is_cluster: bool) -> Self {
+    pub(crate) async fn new(mode: Mode) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let name = format!("fleet-{}-{}", std::process::id(), NEXT.fetch_add(1, Relaxed));
         let directory = std::env::temp_dir().join(name);
         std::fs::create_dir_all(&directory).unwrap();
-        let mut redis = Self { port: 0, is_cluster, directory, process: None };
+        let mut redis = Self { port: 0, bus_port: 0, mode, directory, process: None };
         // Someone else may take the port first.
         until("Redis has a port", async || {
-            redis.port = free_port();
+            (redis.port, redis.bus_port) = (free_port(), free_port());
             redis.try_start().await
         })
         .await;
@@ -60,7 +69,7 @@ impl Redis {
     /// One where the fleet exists and has no members, which spares a test with a long lease from
     /// waiting that lease out.
     pub(crate) async fn settled() -> Self {
-        let redis = Self::new(false).await;
+        let redis = Self::new(Mode::Standalone).await;
         let first = config(usize::MAX, WhenFull::Reject).lease(ms(100));
         until("the fleet exists", async || redis.join(first.clone()).await.status().processes > 0)
             .await;
@@ -69,23 +78,43 @@ impl Redis {
         redis
     }
 
+    /// A new server that has copied this one.
+    pub(crate) async fn replica(&self) -> Self {
+        let replica = Self::new(Mode::Standalone).await;
+        replica.query::<()>(&["REPLICAOF", "127.0.0.1", &self.port.to_string()]).await;
+        replica.until_it_reports(&["INFO"], "master_link_status:up").await;
+        self.until_it_reports(&["INFO"], "state=online").await;
+        replica
+    }
+
+    pub(crate) async fn until_it_reports(&self, command: &[&str], words: &str) {
+        until(words, async || self.query::<String>(command).await.contains(words)).await;
+    }
+
     pub(crate) async fn join(&self, config: FleetConfig) -> Fleet {
-        config.join(connect(self.port)).await.unwrap()
+        config.join(client(self.port)).await.unwrap()
     }
 
     async fn try_start(&mut self) -> bool {
         let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()]);
-        if self.is_cluster {
+        if self.mode == Mode::Sentinel {
+            // It insists on a file to keep its state in.
+            std::fs::write(self.directory.join("sentinel.conf"), "").unwrap();
+            command.args(["sentinel.conf", "--sentinel"]);
+        } else {
+            command.args(["--save", "", "--repl-diskless-sync-delay", "0"]);
+        }
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string()]);
+        if self.mode == Mode::Cluster {
             command.args(["--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1"]);
-            command.args(["--cluster-port", &free_port().to_string()]);
+            command.args(["--cluster-port", &self.bus_port.to_string()]);
         }
         let process = command.current_dir(&self.directory).stdout(Stdio::null()).spawn();
         let process = self.process.insert(process.expect("`redis-server` is installed"));
         let (ours, mut is_up) = (format!("process_id:{}\r", process.id()), false);
         until("Redis is up or gone", async || {
             let info = redis::cmd("INFO").query_async::<String>(&mut connect(self.port)).await;
-            is_up = info.is_ok_and(|info| info.contains(&ours) && info.contains("\nloading:0"));
+            is_up = info.is_ok_and(|info| info.contains(&ours) && !info.contains("\nloading:1"));
             is_up || process.try_wait().unwrap().is_some()
         })
         .await;
@@ -99,6 +128,12 @@ impl Redis {
         }
     }
 
+    /// Its sockets stay open, and it never answers again.
+    pub(crate) fn freeze(&self) {
+        let stop = format!("kill -STOP {}", self.process.as_ref().unwrap().id());
+        assert!(Command::new("sh").args(["-c", &stop]).status().unwrap().success());
+    }
+
     /// It comes back with only what was last `SAVE`d.
     pub(crate) async fn restart(&mut self) {
         self.kill();
@@ -110,7 +145,7 @@ impl Redis {
     }
 
     /// A number from `INFO`, which follows each of `labels` in turn.
-    async fn figure(&self, labels: &[&str]) -> f64 {
+    pub(crate) async fn figure(&self, labels: &[&str]) -> f64 {
         let info: String = self.query(&["INFO", "all"]).await;
         let rest = labels.iter().try_fold(&*info, |text, label| Some(text.split_once(label)?.1));
         rest.map_or(0.0, |rest| rest.split([',', '\r']).next().unwrap().parse().unwrap())

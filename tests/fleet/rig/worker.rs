@@ -22,7 +22,7 @@ use tower_bounded::{
     fleet::{FleetConfig, WithoutRedis},
 };
 
-use super::{NAME, connect, ms, until};
+use super::{NAME, client, ms, until};
 
 const SETTINGS: &str = "FLEET_WORKER";
 /// The test that calls [`take_over_if_asked`].
@@ -58,7 +58,7 @@ pub(crate) async fn take_over_if_asked() {
     let without_redis =
         if local == 0 { WithoutRedis::Refuse } else { WithoutRedis::LocalLimit(local as usize) };
     let config = FleetConfig::new(NAME, limit as usize, Queue::fifo(1000), without_redis);
-    let fleet = config.lease(ms(lease)).join(connect(port as u16)).await.unwrap();
+    let fleet = config.lease(ms(lease)).join(client(port as u16)).await.unwrap();
     let service = CeilingLayer::new(fleet.limiter()).layer(service_fn(|work| async move {
         say("start");
         let _running = Running;
