@@ -6,11 +6,15 @@ use std::{
 };
 
 use pin_project_lite::pin_project;
+use tokio::task::coop;
 
 use super::{Arrival, Claim, Ending, Engine, Permit, Waiter, Wants};
 use crate::Rejection;
 
 /// The future of [`Limiter::acquire`](crate::Limiter::acquire).
+///
+/// Like tokio's `Semaphore`, it takes part in [cooperative scheduling](tokio::task::coop): in a task
+/// that has used up its budget, it yields once before it arrives, even if a slot is free.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless polled"]
 pub struct Acquire(Stage);
@@ -34,13 +38,19 @@ impl Future for Acquire {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Stage::Unpolled(engine, claim) = &self.0
-            && let Some(permit) = engine.take_free(claim)
-        {
+        // A waiter is polled whatever the budget, or a slot that is ready for it would idle.
+        let Stage::Unpolled(engine, claim) = &self.0 else { return self.poll_slowly(cx) };
+        // A loop that is always answered at once would otherwise never let another task run. It
+        // yields before it arrives, so that it holds no slot meanwhile.
+        let budget = ready!(coop::poll_proceed(cx));
+        if let Some(permit) = engine.take_free(claim) {
+            budget.made_progress();
             self.0 = Stage::Done;
             return Poll::Ready(Ok(permit.timed(Ending::Success)));
         }
-        self.poll_slowly(cx)
+        let answer = ready!(self.poll_slowly(cx));
+        budget.made_progress();
+        Poll::Ready(answer)
     }
 }
 

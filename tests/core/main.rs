@@ -14,3 +14,4 @@ mod support;
 mod threads;
 mod unpolled;
 mod wakers;
+mod yielding;
