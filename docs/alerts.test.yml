@@ -35,6 +35,107 @@ tests:
         eval_time: 12m
         exp_alerts: []
 
+  - name: one tenant is over its ceiling
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+100x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="full"}'
+        values: 0+0x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="key_limit"}'
+        values: 0+800x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="cost"}'
+        values: 0+100x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts: []
+      - alertname: BoundedOverQuota
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: warning}
+            exp_annotations:
+              summary: api refuses 90% of its work as over a quota
+              next: >-
+                Find the caller in your access log. If every caller is refused, check the keys
+                and the size of the quota.
+
+  - name: one tenant is over its rate, and overflows the rate's queue
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+100x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="keys_full"}'
+        values: 0+0x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="rate_limited"}'
+        values: 0+500x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="full"}'
+        values: 0+300x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="cancelled"}'
+        values: 0+100x15
+      - series: 'bounded_rate_info{job="shop", name="api"}'
+        values: 1+0x15
+      - series: 'bounded_limit{job="shop", name="api"}'
+        values: 0+0x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts: []
+      - alertname: BoundedOverQuota
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: warning}
+            exp_annotations:
+              summary: api refuses 90% of its work as over a quota
+              next: >-
+                Find the caller in your access log. If every caller is refused, check the keys
+                and the size of the quota.
+
+  - name: a tenth of the others' work is refused during one tenant's flood
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+900x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="full"}'
+        values: 0+100x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="key_limit"}'
+        values: 0+90000x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: critical}
+            exp_annotations:
+              summary: api drops 10% of its work
+              next: >-
+                Split the drops by reason. If arrivals rose, add instances or cut the source.
+                If admissions fell, look at what it calls, and do not raise the limit.
+
+  - name: a limiter that shares its name with a rate refuses a tenth
+    interval: 1m
+    input_series:
+      - series: 'bounded_admitted_total{job="shop", name="api"}'
+        values: 0+900x15
+      - series: 'bounded_dropped_total{job="shop", name="api", reason="full"}'
+        values: 0+100x15
+      - series: 'bounded_rate_info{job="shop", name="api"}'
+        values: 1+0x15
+      - series: 'bounded_limit{job="shop", name="api"}'
+        values: 8+0x15
+    alert_rule_test:
+      - alertname: BoundedDropping
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: shop, name: api, severity: critical}
+            exp_annotations:
+              summary: api drops 10% of its work
+              next: >-
+                Split the drops by reason. If arrivals rose, add instances or cut the source.
+                If admissions fell, look at what it calls, and do not raise the limit.
+      - alertname: BoundedOverQuota
+        eval_time: 12m
+        exp_alerts: []
+
   - name: the queue never empties
     interval: 1m
     input_series:
@@ -113,7 +214,7 @@ tests:
                 Take a dump before restarting. Its oldest holders, and any that are not polled or
                 whose body is unread, name the line. Give that work a timeout.
 
-  - name: one is full and moving, one idle, one draining, and one a health watch
+  - name: one is full and moving, one idle, one draining, and two hold open streams
     interval: 1m
     input_series:
       - series: 'bounded_in_flight{job="shop", name="api"}'
@@ -132,9 +233,81 @@ tests:
         values: 3+0x25
       - series: 'bounded_admitted_total{job="shop", name="api.watch"}'
         values: 40+0x25
+      - series: 'bounded_in_flight{job="shop", name="api.reflection"}'
+        values: 3+0x25
+      - series: 'bounded_admitted_total{job="shop", name="api.reflection"}'
+        values: 40+0x25
     alert_rule_test:
       - alertname: BoundedNoProgress
         eval_time: 20m
+        exp_alerts: []
+
+  - name: the exporter expires the series of a stuck limiter
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", instance="a", name="api"}'
+        values: 0 3 8 8 8 stale
+      - series: 'bounded_admitted_total{job="shop", instance="a", name="api"}'
+        values: 0 50 100 100 100 stale
+      - series: 'up{job="shop", instance="a"}'
+        values: 1+0x60
+    alert_rule_test:
+      - alertname: BoundedNoProgress
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: BoundedNoProgress
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: shop, instance: a, name: api, severity: critical}
+            exp_annotations:
+              summary: api holds 8 slots, and nothing has started or ended for 10 minutes
+              next: >-
+                Take a dump before restarting. Its oldest holders, and any that are not polled or
+                whose body is unread, name the line. Give that work a timeout.
+      - alertname: BoundedNoProgress
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {job: shop, instance: a, name: api, severity: critical}
+            exp_annotations:
+              summary: api holds 8 slots, and nothing has started or ended for 10 minutes
+              next: >-
+                Take a dump before restarting. Its oldest holders, and any that are not polled or
+                whose body is unread, name the line. Give that work a timeout.
+
+  - name: series end because the limiter is idle, its work ended, or its process is down or gone
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", instance="a", name="idle"}'
+        values: 3 0 0 0 stale
+      - series: 'bounded_in_flight{job="shop", instance="a", name="ended"}'
+        values: 1 1 1 stale _x8 0 0 stale
+      - series: 'up{job="shop", instance="a"}'
+        values: 1+0x25
+      - series: 'bounded_in_flight{job="shop", instance="down", name="api"}'
+        values: 8 8 8 stale
+      - series: 'up{job="shop", instance="down"}'
+        values: 1 1 1 0+0x22
+      - series: 'bounded_in_flight{job="shop", instance="gone", name="api"}'
+        values: 8 8 8 stale
+      - series: 'up{job="shop", instance="gone"}'
+        values: 1 1 1 stale
+    alert_rule_test:
+      - alertname: BoundedNoProgress
+        eval_time: 20m
+        exp_alerts: []
+
+  - name: a job of eight minutes brings back the series of an idle limiter
+    interval: 1m
+    input_series:
+      - series: 'bounded_in_flight{job="shop", instance="a", name="api"}'
+        values: 0 0 stale _x12 1+0x8 0
+      - series: 'bounded_admitted_total{job="shop", instance="a", name="api"}'
+        values: 40 40 stale _x12 1+0x9
+      - series: 'up{job="shop", instance="a"}'
+        values: 1+0x25
+    alert_rule_test:
+      - alertname: BoundedNoProgress
+        eval_time: 22m
         exp_alerts: []
 
   - name: every probe fails

@@ -2,11 +2,20 @@
 groups:
   - name: tower-bounded
     rules:
-      # A spilled value was stored, so it is an arrival and no loss.
+      # Refusals of callers who asked for more than their share. A rate's queue overflows for that
+      # reason too, unless a limiter shares the rate's name.
+      - record: bounded:over_quota:rate5m
+        expr: |
+          rate(bounded_dropped_total{reason=~"key_limit|rate_limited|cost"}[5m])
+            or rate(bounded_dropped_total{reason=~"full|evicted|timeout|deadline|cancelled|upload_budget"}[5m])
+              and ignoring (reason) (bounded_rate_info unless bounded_limit > 0)
+
+      # A spilled value was stored, so it is an arrival and no loss. Work over its quota is neither,
+      # so one tenant's flood cannot hide what the others lose.
       - alert: BoundedDropping
         expr: |
-          sum by (job, name) (rate(bounded_dropped_total{reason!="spilled"}[5m]))
-            / (sum by (job, name) (rate(bounded_dropped_total[5m]))
+          sum by (job, name) (rate(bounded_dropped_total{reason!="spilled"}[5m]) unless bounded:over_quota:rate5m)
+            / (sum by (job, name) (rate(bounded_dropped_total[5m]) unless bounded:over_quota:rate5m)
               + sum by (job, name) (rate(bounded_admitted_total[5m])))
             > 0.01
         for: 5m
@@ -17,6 +26,21 @@ groups:
           next: >-
             Split the drops by reason. If arrivals rose, add instances or cut the source.
             If admissions fell, look at what it calls, and do not raise the limit.
+
+      - alert: BoundedOverQuota
+        expr: |
+          sum by (job, name) (bounded:over_quota:rate5m)
+            / (sum by (job, name) (rate(bounded_dropped_total[5m]))
+              + sum by (job, name) (rate(bounded_admitted_total[5m])))
+            > 0.01
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.name }} refuses {{ $value | humanizePercentage }} of its work as over a quota'
+          next: >-
+            Find the caller in your access log. If every caller is refused, check the keys
+            and the size of the quota.
 
       - alert: BoundedStandingQueue
         expr: min_over_time(bounded_queue_depth[5m]) > 0
@@ -42,11 +66,17 @@ groups:
             If traffic has not grown, compare two dumps for a leak.
 
       # Health watches and reflection sessions are streams that are meant to stay open.
+      # An exporter's idle timeout drops the series of a stuck limiter, so its last value counts
+      # for as long as its process is up.
       - alert: BoundedNoProgress
         expr: |
-          min_over_time(bounded_in_flight{name!~".*\\.(watch|reflection)"}[10m]) > 0
-            and changes(bounded_in_flight[10m]) == 0
-            and increase(bounded_admitted_total[10m]) == 0
+          last_over_time(bounded_in_flight{name!~".*\\.(watch|reflection)"}[1h]) > 0
+            and last_over_time(bounded_in_flight[1h]) == last_over_time(bounded_in_flight[1h] offset 10m)
+            unless changes(bounded_in_flight[10m]) > 0
+            unless increase(bounded_admitted_total[10m]) > 0
+            unless (last_over_time(bounded_in_flight[1h])
+              unless bounded_in_flight
+              unless on (job, instance) up == 1)
         for: 5m
         labels:
           severity: critical

@@ -95,6 +95,9 @@ impl Engine {
         };
         let capacity = if when_full == WhenFull::Wait { 0 } else { when_full.queue().capacity };
         let meter = Meter::new(&name, shown_limit, capacity);
+        if kind == Kind::Rate {
+            meter.show_as_rate();
+        }
         Self::assemble(kind, name, limit, when_full, meter, Home::find)
     }
 

@@ -1,9 +1,6 @@
 //! The metric handles that one thread keeps, and when it lets go of them.
 
-use std::{
-    rc::Rc,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{rc::Rc, sync::Arc};
 
 use coarsetime::Duration;
 
@@ -50,12 +47,10 @@ impl<H> Cache<H> {
         (now() + 1).next_multiple_of(eighths * Duration::from_millis(125).as_ticks())
     }
 
-    /// Only handles that are still fresh. Without `now`, it goes by when any thread last registered
-    /// the series, as one must have if an exporter shows it anew.
+    /// Only handles that are still fresh.
     #[inline]
-    pub(super) fn get(&self, index: usize, recorder: usize, now: Option<Ticks>) -> Option<Rc<H>> {
+    pub(super) fn get(&self, index: usize, recorder: usize, now: Ticks) -> Option<Rc<H>> {
         let cached = self.entries.get(index)?.as_ref()?;
-        let now = now.unwrap_or_else(|| cached.series.registered_at.load(Relaxed));
         (cached.recorder == recorder && now < cached.stale_at).then(|| cached.handles.clone())
     }
 
@@ -75,7 +70,6 @@ impl<H> Cache<H> {
         recorder: usize,
         handles: Rc<H>,
     ) -> Vec<Option<Cached<H>>> {
-        series.registered_at.fetch_max(now(), Relaxed);
         let (index, stale_at) = (series.index, self.next_stale_at());
         let cached = Cached { series: series.clone(), recorder, stale_at, handles };
         let mut displaced = Vec::new();

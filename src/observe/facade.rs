@@ -5,7 +5,7 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use super::{
@@ -79,7 +79,7 @@ macro_rules! facade {
             }
 
             #[inline]
-            fn cached(index: usize, recorder: usize, now: Option<Ticks>) -> Option<Rc<Handles>> {
+            fn cached(index: usize, recorder: usize, now: Ticks) -> Option<Rc<Handles>> {
                 CACHE.try_with(|cache| cache.borrow().get(index, recorder, now)).ok()?
             }
 
@@ -89,14 +89,15 @@ macro_rules! facade {
                 converge(|| series.in_flight(followed), |n| in_flight.set(n as f64));
             }
 
-            /// It reads no clock: the admission before it did.
+            /// Long work can outlast its series. A release through an orphaned handle would leave
+            /// the last value that was scraped saying that the slot is still held.
             pub(super) fn try_emit_release(index: usize, recorder: usize) -> bool {
-                cached(index, recorder, None).map(|handles| show_in_flight(&handles)).is_some()
+                cached(index, recorder, now()).map(|handles| show_in_flight(&handles)).is_some()
             }
 
             #[inline(never)]
             pub(super) fn emit(series: &Arc<Series>, report: &Report, recorder: usize) {
-                let (handles, gauges) = match cached(series.index, recorder, Some(now())) {
+                let (handles, gauges) = match cached(series.index, recorder, now()) {
                     Some(handles) => (handles, report.gauges),
                     None => (refresh(series, recorder), Gauges::All),
                 };
@@ -130,6 +131,9 @@ macro_rules! facade {
                         },
                     );
                     converge(|| series.breakers(), |counts| show_breakers(series, counts));
+                    if series.is_rate.load(Relaxed) {
+                        show_as_rate(series);
+                    }
                 }
             }
 
@@ -139,14 +143,22 @@ macro_rules! facade {
                 const GAUGE: &str = "bounded_breaker_state";
                 for (state, count) in BREAKER_STATES.into_iter().zip(counts.into_iter().flatten()) {
                     let name = SharedString::from_shared(series.name.clone());
-                    $metrics::describe_gauge!(GAUGE, Unit::Count, "Breakers in each state.");
+                    $metrics::describe_gauge!(GAUGE, "Breakers in each state.");
                     $metrics::gauge!(GAUGE, "name" => name, "state" => state).set(count);
                 }
             }
 
+            /// Lets an alert tell a rate's full queue, which is a used-up quota, from an overload.
+            #[cold]
+            fn show_as_rate(series: &Series) {
+                const GAUGE: &str = "bounded_rate_info";
+                $metrics::describe_gauge!(GAUGE, "1 for the name of a rate.");
+                $metrics::gauge!(GAUGE, "name" => SharedString::from_shared(series.name.clone())).set(1);
+            }
+
             #[cold]
             fn refresh(series: &Arc<Series>, recorder: usize) -> Rc<Handles> {
-                let describes = cached(series.index, recorder, Some(0)).is_none();
+                let describes = cached(series.index, recorder, 0).is_none();
                 let handles = Rc::new(with_recorder(|recorder| {
                     register(Registrar { recorder, name: &series.name, describes }, series)
                 }));
@@ -161,6 +173,9 @@ macro_rules! facade {
             type Text = &'static str;
 
             /// Describes and registers the series of one name.
+            ///
+            /// A count is given no unit. `Unit::Count` is "1" in OpenTelemetry, and Prometheus then
+            /// adds `_ratio` to a gauge's name.
             struct Registrar<'a> {
                 recorder: &'a dyn Recorder,
                 name: &'a Arc<str>,
@@ -178,14 +193,14 @@ macro_rules! facade {
 
                 fn gauge(&self, series: Text, help: Text) -> Gauge {
                     if self.describes {
-                        self.recorder.describe_gauge(series.into(), Some(Unit::Count), help.into());
+                        self.recorder.describe_gauge(series.into(), None, help.into());
                     }
                     self.recorder.register_gauge(&self.key(series, None), &ORIGIN)
                 }
 
                 fn counter(&self, series: Text, reason: Option<Reason>, help: Text) -> Counter {
                     if self.describes {
-                        self.recorder.describe_counter(series.into(), Some(Unit::Count), help.into());
+                        self.recorder.describe_counter(series.into(), None, help.into());
                     }
                     let counter = self.recorder.register_counter(&self.key(series, reason), &ORIGIN);
                     // Shows a zero on exporters that wait for a first value, and staves off expiry.
@@ -297,6 +312,18 @@ pub(super) fn try_emit_release(index: usize) -> bool {
 
 pub(super) fn emit_vitals(name: &Arc<str>, vitals: &Vitals) {
     each!(facade => facade::emit_vitals(name, vitals));
+}
+
+/// Reports every busy series again, so that an exporter does not expire one that is stuck.
+pub(super) fn emit_busy_series() {
+    if !has_recorder() {
+        return;
+    }
+    for series in Series::all_busy() {
+        emit(&series, &Report::SETTINGS);
+        // They would be stale by the next time, and would keep a name that has gone.
+        forget(&series);
+    }
 }
 
 /// Drops this thread's handles for a series.

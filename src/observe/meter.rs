@@ -116,6 +116,11 @@ impl Meter {
         self.series.move_breaker(from, to);
     }
 
+    pub(crate) fn show_as_rate(&self) {
+        self.series.is_rate.store(true, Relaxed);
+        self.report(Report::SETTINGS);
+    }
+
     pub(crate) fn set_limit(&self, limit: usize) {
         self.series.change_settings((self.limit.swap(limit, Relaxed), 0), (limit, 0));
     }

@@ -19,6 +19,8 @@ use tokio::runtime::{Handle, RuntimeMetrics};
 use super::facade;
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// Far shorter than any useful idle timeout of an exporter.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Exports a tokio runtime's live tasks, global queue, busy time and scheduler latency as the
 /// `bounded_runtime_*` series, ten times a second, until it is dropped or the runtime shuts down.
@@ -30,6 +32,9 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// monitor.stop();
 /// # }
 /// ```
+///
+/// Each second it also reports every limiter that has work in flight or waiting, so that an
+/// exporter's idle timeout does not hide one that is stuck.
 ///
 /// It reports from a thread of its own, and so only to a global recorder.
 #[derive(Debug)]
@@ -80,6 +85,7 @@ fn watch(name: &Arc<str>, runtime: &Handle, dropped: &Receiver<Infallible>) {
     let mut workers: Vec<_> = (0..metrics.num_workers()).map(Worker::new).collect();
     workers.iter_mut().for_each(|worker| _ = worker.look(&metrics));
     let mut scout = Scout::send(runtime);
+    let mut kept_alive = Instant::now();
     while dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
         let (waited, scouts_out) = match scout.report.try_recv() {
             Ok(waited) => (waited, 0),
@@ -102,6 +108,10 @@ fn watch(name: &Arc<str>, runtime: &Handle, dropped: &Receiver<Infallible>) {
             vitals.latency = vitals.latency.max(Some(away));
         }
         facade::emit_vitals(name, &vitals);
+        if kept_alive.elapsed() >= KEEP_ALIVE {
+            facade::emit_busy_series();
+            kept_alive = Instant::now();
+        }
         if scouts_out == 0 {
             scout = Scout::send(runtime);
         }

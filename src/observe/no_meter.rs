@@ -28,6 +28,8 @@ impl Meter {
 
     pub(crate) fn stop_following(&self) {}
 
+    pub(crate) fn show_as_rate(&self) {}
+
     pub(crate) fn hand_over(&mut self) -> Self {
         Self
     }

@@ -35,8 +35,8 @@ pub(super) struct Series {
     settings: Mutex<(u128, u128)>,
     /// How many breakers are in each of [`BREAKER_STATES`], once there has been one.
     breakers: Mutex<Option<[u32; 3]>>,
-    /// When a thread last registered it, in the ticks of the facade's clock.
-    pub(super) registered_at: AtomicU64,
+    /// A rate has borne this name.
+    pub(super) is_rate: AtomicBool,
     /// Small, and unique among living series: an index into each thread's handles.
     pub(super) index: usize,
     pub(super) name: Arc<str>,
@@ -75,12 +75,22 @@ impl Series {
             version: AtomicU64::new(0),
             settings: Mutex::default(),
             breakers: Mutex::default(),
-            registered_at: AtomicU64::new(0),
+            is_rate: AtomicBool::new(false),
             index: registry.indexes.insert(()),
             name: name.clone(),
         });
         registry.by_name.insert(name.clone(), Arc::downgrade(&series));
         series
+    }
+
+    /// Every series that has work in flight or waiting.
+    pub(super) fn all_busy() -> Vec<Arc<Self>> {
+        // Filtered after unlocking: dropping the last reference to a series takes this lock.
+        let mut all: Vec<_> = lock(&REGISTRY).by_name.values().filter_map(Weak::upgrade).collect();
+        all.retain(|series| {
+            series.in_flight(&Cell::new(series.followed())) > 0 || series.depth() > 0
+        });
+        all
     }
 
     #[inline]

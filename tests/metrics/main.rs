@@ -4,6 +4,8 @@
 
 mod batches;
 mod exporters;
+#[cfg(feature = "rate")]
+mod quotas;
 mod recorders;
 mod series;
 #[cfg(feature = "task")]

@@ -118,3 +118,19 @@ fn many_names_that_go_together_are_forgotten() {
     let kept = allocation_counter::measure(|| drop(Vec::from_iter((0..4000).map(build))));
     assert!(kept.bytes_current < 256 << 10, "{kept:?}");
 }
+
+/// The no-progress alert goes by the last value that was scraped, so that must not stay at 1.
+#[test]
+fn work_that_outlasts_its_series_brings_it_back_when_it_ends() {
+    let exporters = Exporters::expiring(Some(Duration::from_nanos(1)));
+    let _installed = exporters.install();
+    let limiter = Limiter::new("outlasted", 3, WhenFull::Reject);
+    let held = limiter.try_acquire().unwrap();
+    exporters.scrape("outlasted").assert_has(&[("in_flight", 1)]);
+    assert_eq!(exporters.scrape("outlasted"), Scrape::default());
+
+    // The work's length. Handles are promised to be fresh within a second, on the real clock.
+    thread::sleep(secs(1));
+    drop(held);
+    exporters.scrape("outlasted").assert_has(&[("in_flight", 0), ("limit", 3)]);
+}

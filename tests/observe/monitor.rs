@@ -11,7 +11,7 @@ use std::{
 use metrics_exporter_prometheus as new;
 use metrics_exporter_prometheus_018 as old;
 use tokio::runtime::{Builder, Runtime};
-use tower_bounded::{Breaker, BreakerLayer, Limiter, Monitor, WhenFull};
+use tower_bounded::{Breaker, BreakerLayer, Limiter, Monitor, Rate, RateLimitLayer, WhenFull};
 
 use crate::exporters::Scrape;
 
@@ -133,10 +133,30 @@ fn it_ends_when_it_is_stopped_or_dropped_and_when_its_runtime_ends() {
 }
 
 #[test]
+fn a_stuck_limiter_is_reported_again_with_no_arrivals() {
+    let _watched = watch("keeping", &mut workers(1));
+    // Their own reports go elsewhere, so the exporters know as little as if they had expired them.
+    let limiters = metrics::with_local_recorder(&metrics::NoopRecorder, || {
+        metrics_024::with_local_recorder(&metrics_024::NoopRecorder, || {
+            let [idle, stuck] =
+                ["at-rest", "stuck"].map(|name| Limiter::new(name, 2, WhenFull::Wait));
+            (stuck.try_acquire().unwrap(), stuck, idle)
+        })
+    });
+    shown("stuck", |now| {
+        now.0.0.get("in_flight") == Some(&1.0) && now.0.0.get("limit") == Some(&2.0)
+    });
+    assert_eq!(Scrape::parse(&EXPORTERS.1.render(), "at-rest"), Scrape::default());
+    drop(limiters);
+    shown("stuck", |now| now.0.0.get("in_flight") == Some(&0.0));
+}
+
+#[test]
 fn the_alerts_and_the_dashboard_ask_only_for_series_that_exist() {
     let _watched = watch("published", &mut workers(1));
     let _limiter = Limiter::new("published", 1, WhenFull::Wait);
     let _breaker = BreakerLayer::new("published-breaker", Breaker::new());
+    let _rate = RateLimitLayer::new("published-rate", Rate::per_second(1), WhenFull::Reject);
     let series = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');
         words.filter(|word| word.starts_with("bounded_")).map(String::from).collect()
