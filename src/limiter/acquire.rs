@@ -1,7 +1,9 @@
 //! The futures that wait for a slot without Tower.
 
 use std::{
+    mem::replace,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -9,26 +11,40 @@ use pin_project_lite::pin_project;
 use tokio::task::coop;
 
 use super::{Arrival, Claim, Ending, Engine, Permit, Waiter, Wants};
-use crate::Rejection;
+use crate::{Reason, Rejection};
 
 /// The future of [`Limiter::acquire`](crate::Limiter::acquire).
 ///
 /// Like tokio's `Semaphore`, it takes part in [cooperative scheduling](tokio::task::coop): in a task
-/// that has used up its budget, it yields once before it arrives, even if a slot is free.
+/// that has used up its budget, it yields once before it arrives, even if a slot is free. If it is
+/// dropped meanwhile, it counts as [`Reason::Cancelled`], as a waiter does.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless polled"]
 pub struct Acquire(Stage);
 
 #[derive(Debug)]
 enum Stage {
-    Unpolled(std::sync::Arc<Engine>, Claim),
+    Unpolled(Arc<Engine>, Claim),
+    Yielded(Yielded),
     Waiting(Waiter),
     Done,
 }
 
+/// A call that was polled but has yet to arrive. It is counted if its caller leaves.
+#[derive(Debug)]
+struct Yielded(Option<Arc<Engine>>, Claim);
+
+impl Drop for Yielded {
+    fn drop(&mut self) {
+        if let Some(engine) = &self.0 {
+            engine.refuse(Reason::Cancelled);
+        }
+    }
+}
+
 impl Acquire {
     #[inline]
-    pub(super) fn new(engine: std::sync::Arc<Engine>, claim: Claim) -> Self {
+    pub(super) fn new(engine: Arc<Engine>, claim: Claim) -> Self {
         Self(Stage::Unpolled(engine, claim))
     }
 }
@@ -42,7 +58,7 @@ impl Future for Acquire {
         let Stage::Unpolled(engine, claim) = &self.0 else { return self.poll_slowly(cx) };
         // A loop that is always answered at once would otherwise never let another task run. It
         // yields before it arrives, so that it holds no slot meanwhile.
-        let budget = ready!(coop::poll_proceed(cx));
+        let Poll::Ready(budget) = coop::poll_proceed(cx) else { return self.yield_turn() };
         if let Some(permit) = engine.take_free(claim) {
             budget.made_progress();
             self.0 = Stage::Done;
@@ -55,6 +71,14 @@ impl Future for Acquire {
 }
 
 impl Acquire {
+    #[cold]
+    fn yield_turn<T>(&mut self) -> Poll<T> {
+        if let Stage::Unpolled(engine, claim) = replace(&mut self.0, Stage::Done) {
+            self.0 = Stage::Yielded(Yielded(Some(engine), claim));
+        }
+        Poll::Pending
+    }
+
     fn poll_slowly(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
         loop {
             let answer = match &mut self.0 {
@@ -66,6 +90,10 @@ impl Acquire {
                         continue;
                     }
                 },
+                Stage::Yielded(Yielded(engine, claim)) => {
+                    self.0 = Stage::Unpolled(engine.take().expect("it resumes once"), *claim);
+                    continue;
+                }
                 Stage::Waiting(waiter) => ready!(waiter.poll_slot(cx)),
                 Stage::Done => panic!("polled after completion"),
             };

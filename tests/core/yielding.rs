@@ -2,7 +2,7 @@
 
 use futures::{FutureExt, future::join_all};
 use tokio::task::coop;
-use tower_bounded::{Claim, Limiter, Queue, WhenFull};
+use tower_bounded::{Claim, Limiter, Queue, Reason, WhenFull};
 
 /// Several times tokio's budget for one turn of a task.
 const ROUNDS: usize = 1000;
@@ -62,6 +62,18 @@ async fn more_calls_than_the_budget_in_one_task_all_run() {
     let limiter = Limiter::new("wide", ROUNDS, WhenFull::Reject);
     let permits = join_all((0..ROUNDS).map(|_| limiter.acquire())).await;
     assert_eq!((permits.iter().flatten().count(), limiter.stats().in_flight), (ROUNDS, ROUNDS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_yields_only_once_and_is_counted_if_it_is_dropped_meanwhile() {
+    let limiter = Limiter::new("spent", 1, WhenFull::Reject);
+    while coop::consume_budget().now_or_never().is_some() {}
+    let (mut kept, mut dropped) = (limiter.acquire(), limiter.acquire());
+    assert!((&mut kept).now_or_never().is_none() && (&mut dropped).now_or_never().is_none());
+    drop((dropped, limiter.acquire()));
+    assert!(kept.now_or_never().unwrap().is_ok());
+    let stats = limiter.stats();
+    assert_eq!((stats.admitted, stats.dropped, stats.dropped_for(Reason::Cancelled)), (1, 1, 1));
 }
 
 #[test]
