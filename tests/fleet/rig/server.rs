@@ -88,7 +88,13 @@ impl Redis {
     }
 
     pub(crate) async fn until_it_reports(&self, command: &[&str], words: &str) {
-        until(words, async || self.query::<String>(command).await.contains(words)).await;
+        until(words, async || {
+            // Sentinel closes every connection to a server that it promotes.
+            let report =
+                redis::Cmd::new().arg(command).query_async::<String>(&mut connect(self.port)).await;
+            report.is_ok_and(|report| report.contains(words))
+        })
+        .await;
     }
 
     pub(crate) async fn join(&self, config: FleetConfig) -> Fleet {
