@@ -24,7 +24,7 @@ fn closed_limiter() -> Limiter {
     limiter
 }
 
-fn rejection() -> Rejection {
+pub(crate) fn rejection() -> Rejection {
     closed_limiter().try_acquire().unwrap_err()
 }
 

@@ -13,7 +13,7 @@ use tower_bounded::{
     CeilingLayer, Limiter, Outcome, Reason, WhenFull,
 };
 
-use crate::support::*;
+use crate::{refusals::rejection, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn it_opens_at_the_failure_rate_and_not_before_the_minimum() {
@@ -34,12 +34,17 @@ async fn it_opens_at_the_failure_rate_and_not_before_the_minimum() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn results_leave_the_window() {
-    for (pause, state) in [(9_999, Open), (10_000, Closed), (1_000_000, Closed)] {
+async fn results_leave_the_window_once_newer_ones_make_up_the_minimum() {
+    for (pause, script, state) in [
+        (9_999, "xxxx", Closed),
+        (10_000, "xxxx", Open),
+        (1_000_000, "xxxx", Open),
+        (1_000_000, "xxx", Closed),
+    ] {
         let layer = breaker(Breaker::new().min_calls(4));
-        calls(&layer, "xxx");
+        calls(&layer, ".....");
         advance(ms(pause)).await;
-        calls(&layer, "x");
+        calls(&layer, script);
         assert_eq!(layer.state(), state, "after {pause} ms");
     }
     let layer = breaker(Breaker::new().min_calls(4));
@@ -118,7 +123,7 @@ async fn a_probe_that_hangs_makes_way_after_the_longest_pause() {
     assert_eq!(calls(&layer, "."), "-");
     advance(SECOND).await;
     let next = Running::start(&layer);
-    drop(hung);
+    hung.end(Err(rejection().into()));
     assert_eq!(calls(&layer, "."), "-");
     next.succeed();
     assert_eq!(layer.state(), Closed);
@@ -126,7 +131,7 @@ async fn a_probe_that_hangs_makes_way_after_the_longest_pause() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_result_from_an_earlier_state_changes_nothing() {
-    let layer = breaker(Breaker::new().min_calls(1).probes(2));
+    let layer = breaker(Breaker::new().min_calls(1).failure_rate(0.1).probes(2));
     let [a, b, c, d, e] = [(); 5].map(|()| Running::start(&layer));
     calls(&layer, "x");
     let wait = retry_after(&layer);
@@ -150,7 +155,7 @@ async fn a_late_result_from_an_earlier_state_changes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancelled_calls_count_for_nothing() {
+async fn calls_cancelled_at_once_count_for_nothing() {
     let layer = breaker(Breaker::new().min_calls(2).failure_rate(1.0));
     calls(&layer, "x");
     (0..10).for_each(|_| drop(Running::start(&layer)));
@@ -235,7 +240,7 @@ async fn the_gauge_counts_the_breakers_in_each_state() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_opens_exactly_when_the_last_ten_tenths_say_so() {
+async fn it_opens_exactly_when_the_last_ten_tenths_or_enough_older_ones_say_so() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
         let layer = breaker(Breaker::new().min_calls(6).failure_rate(0.75));
@@ -248,9 +253,13 @@ async fn it_opens_exactly_when_the_last_ten_tenths_say_so() {
             calls(&layer, if has_failed { "x" } else { "." });
             results.push((now / 1000, has_failed));
 
-            let recent = || results.iter().filter(|(second, _)| now / 1000 - second < 10);
+            let sixth_last = results[results.len().saturating_sub(6)].0;
+            let recent =
+                || results.iter().filter(|(at, _)| now / 1000 - at < 10 || *at >= sixth_last);
             let (all, failed) = (recent().count(), recent().filter(|result| result.1).count());
-            assert_eq!(layer.state() == Open, all >= 6 && 4 * failed >= 3 * all, "{results:?}");
+            let can_open = has_failed || results.iter().filter(|result| !result.1).count() <= 6;
+            let should_open = can_open && all >= 6 && 4 * failed >= 3 * all;
+            assert_eq!(layer.state() == Open, should_open, "{results:?}");
         }
     }
 }

@@ -182,6 +182,7 @@ async fn what_a_client_takes_for_unknown_is_a_failure() {
         assert!(opens(content_type, response(content_type, vec![message(), no_fields])).await);
         assert!(opens(content_type, response(content_type, vec![]).map(|_| Body::empty())).await);
     }
+    assert!(opens(WEB, response("text/html", vec![data(b"<html>")])).await);
     assert!(opens(WEB, response(WEB, vec![data(&ending_in("grpc-status:0\r\n")[..20])])).await);
 }
 
@@ -191,7 +192,6 @@ async fn a_status_that_cannot_be_read_is_no_failure() {
     zipped.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
     assert!(!opens(WEB, zipped).await);
     assert!(!opens(WEB, response(WEB, vec![data(&framed(0x81, b"\x1f\x8b"))])).await);
-    assert!(!opens(WEB, response("text/html", vec![data(b"<html>")])).await);
     assert!(!opens(GRPC, response(WEB, vec![data(&framed(0, b"translated"))])).await);
     assert!(!opens("text/plain", response(WEB, vec![data(b"not asked for")])).await);
 }

@@ -1,5 +1,6 @@
 //! The HTTP form of a breaker, and what a response tells it.
 
+mod trial;
 mod web;
 
 use std::{
@@ -12,24 +13,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, StatusCode, header::CONTENT_ENCODING};
+use http::{HeaderMap, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 
-use self::web::{Scanner, Trailers};
-use super::{
-    Http, HttpLayer, PassingFuture, ResponseBody,
-    outcome::{Classify, grpc_code},
-    refusal::Protocol,
-};
-use crate::{
-    BreakerLayer, Outcome, Rejection,
-    layer::{
-        Guarded,
-        breaker::circuit::{Ticket, is_our_refusal},
-    },
-};
+use self::trial::{Asked, Trial};
+use super::{Http, HttpLayer, PassingFuture, ResponseBody, refusal::Protocol};
+use crate::{BreakerLayer, Outcome, layer::Guarded};
 
 impl BreakerLayer {
     /// The same breaker for HTTP and gRPC. A refusal is 503, with a `Retry-After` that says when the
@@ -41,8 +32,12 @@ impl BreakerLayer {
     /// | 5xx | a failure |
     /// | `UNKNOWN`, `DEADLINE_EXCEEDED`, `INTERNAL`, `UNAVAILABLE` or `DATA_LOSS`, in headers or trailers, gRPC-Web's included | a failure |
     /// | A gRPC response with no status, or one that is no code, which clients take for `UNKNOWN` | a failure |
+    /// | A response to a gRPC call that is not gRPC, such as a proxy's page, unless it is 401, 403 or 404 | a failure; on a server, only while no call succeeds |
+    /// | 408 or `CANCELLED`, after longer than most successes take | a failure; if the caller may have caused it, only while no call succeeds |
     /// | A refusal by one of this crate's layers, in this process | ignored |
     /// | Anything else | a success |
+    ///
+    /// A gRPC call that outlives its own `grpc-timeout` counts as `CANCELLED` does.
     ///
     /// gRPC health checks are never refused for an open breaker, and never counted.
     #[track_caller]
@@ -88,123 +83,15 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let Self { inner: guarded, settings } = self;
         let protocol = Protocol::of_request(&request);
-        let asked = match protocol {
-            Protocol::Http | Protocol::Head => Asked::Http,
-            Protocol::Grpc => Asked::Grpc,
-            Protocol::GrpcWeb(_) => Asked::GrpcWeb,
-        };
         if let Some(allowance) = settings.allowance(request.uri().path(), &protocol) {
             let callee = &mut guarded.callee;
             let call = PassingFuture::allowed(allowance, callee, request, settings, protocol);
             return GuardedFuture { call, trial: None };
         }
+        let asked = Asked::of(&request, &protocol, settings.is_client);
         let (started, ticket) = guarded.start(|| settings.max_wait(&settings.engine), request);
-        let trial = ticket.map(|ticket| Trial {
-            ticket,
-            classify: settings.classify.clone(),
-            asked,
-            owes_status: false,
-            web: None,
-        });
+        let trial = ticket.map(|ticket| Trial::new(ticket, asked, settings.classify.clone()));
         GuardedFuture { call: PassingFuture::new(started, settings, protocol), trial }
-    }
-}
-
-/// The request's protocol.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Asked {
-    Http,
-    Grpc,
-    GrpcWeb,
-}
-
-struct Trial {
-    ticket: Ticket,
-    classify: Option<Classify>,
-    asked: Asked,
-    /// The response is gRPC, and its status is still to come where we can read it.
-    owes_status: bool,
-    web: Option<Box<Scanner>>,
-}
-
-impl Trial {
-    /// `fields` are the headers or the trailers.
-    fn outcome(&self, status: StatusCode, fields: &HeaderMap) -> Outcome {
-        let custom = self.classify.as_ref().and_then(|classify| classify(status, fields));
-        custom.unwrap_or_else(|| match grpc_code(fields) {
-            Some(2 | 4 | 13 | 14 | 15) => Outcome::Failure,
-            None if self.owes_status => Outcome::Failure,
-            _ if status.is_server_error() => Outcome::Failure,
-            _ => Outcome::Success,
-        })
-    }
-
-    /// Gives itself back if the body has more to tell.
-    fn see_head(mut self, response: &Response<impl Body>) -> Option<Self> {
-        let extensions = response.extensions();
-        #[cfg(feature = "tonic")]
-        if extensions.get::<tonic::Status>().is_some_and(|status| is_our_refusal(status)) {
-            return None;
-        }
-        if extensions.get::<Rejection>().is_some() {
-            return None;
-        }
-        let outcome = self.outcome(response.status(), response.headers());
-        let has_status =
-            self.asked != Asked::Http && response.headers().contains_key("grpc-status");
-        if outcome != Outcome::Success || has_status {
-            self.ticket.end(outcome);
-            return None;
-        }
-        if self.asked != Asked::Http && response.status() == StatusCode::OK {
-            self.expect_status(response.headers());
-        }
-        if response.body().is_end_stream() {
-            self.see_end();
-            return None;
-        }
-        let ends_in_status = self.asked == Asked::Grpc || self.owes_status;
-        Some(Self { ticket: self.ticket.stream(ends_in_status)?, ..self })
-    }
-
-    fn expect_status(&mut self, headers: &HeaderMap) {
-        match (Protocol::of(headers), self.asked) {
-            (Protocol::Http | Protocol::Head, _) => return,
-            (Protocol::GrpcWeb(_), Asked::GrpcWeb) if headers.contains_key(CONTENT_ENCODING) => {
-                return;
-            }
-            (Protocol::GrpcWeb(content_type), Asked::GrpcWeb) => {
-                self.web = Some(Box::new(Scanner::new(&content_type)));
-            }
-            // A client's translating layer gives real trailers, and leaves the content type as it is.
-            // Early releases of tonic-web lose them, which is no fault of the server's.
-            (Protocol::GrpcWeb(_), _) => return,
-            (Protocol::Grpc, _) => {}
-        }
-        self.owes_status = true;
-    }
-
-    /// The call's outcome, if this frame settles it.
-    #[inline]
-    fn see_frame(&mut self, status: StatusCode, frame: &Frame<Bytes>) -> Option<Outcome> {
-        let Some(data) = frame.data_ref() else {
-            return Some(self.outcome(status, frame.trailers_ref()?));
-        };
-        Some(match self.web.as_mut()?.scan(data)? {
-            Trailers::Fields(trailers) => self.outcome(status, &trailers),
-            Trailers::Compressed => Outcome::Success,
-        })
-    }
-
-    /// The body has ended with no trailers.
-    #[inline]
-    fn see_end(self) {
-        self.ticket.end(if self.owes_status { Outcome::Failure } else { Outcome::Success });
-    }
-
-    fn see_error(self, error: Option<&(dyn Error + 'static)>) {
-        let is_ours = error.is_some_and(is_our_refusal);
-        self.ticket.end(if is_ours { Outcome::Ignored } else { Outcome::Failure });
     }
 }
 
@@ -221,7 +108,7 @@ fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
 }
 
 pin_project! {
-    /// The future of a breaker's [`Http`]. Dropping it counts as neither a success nor a failure.
+    /// The future of a breaker's [`Http`]. [`BreakerLayer`] says when dropping it counts as a failure.
     #[must_use = "futures do nothing unless polled"]
     pub struct GuardedFuture<F> {
         #[pin]
@@ -277,16 +164,13 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for GuardedBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let mut this = self.project();
         let frame = ready!(this.body.as_mut().poll_frame(cx));
-        let Some(mut trial) = this.trial.take() else { return Poll::Ready(frame) };
+        let Some(trial) = this.trial.take() else { return Poll::Ready(frame) };
         match &frame {
             None => trial.see_end(),
             Some(Err(error)) => trial.see_error(Some(&**error)),
-            Some(Ok(frame)) => match trial.see_frame(*this.status, frame) {
-                Some(outcome) => trial.ticket.end(outcome),
-                // tonic-web's client says that a body has ended while it still holds the trailers.
-                None if trial.asked == Asked::Http && this.body.is_end_stream() => trial.see_end(),
-                None => this.trial.insert(trial).ticket.deliver(),
-            },
+            Some(Ok(frame)) => {
+                *this.trial = trial.see_frame(*this.status, frame, || this.body.is_end_stream());
+            }
         }
         Poll::Ready(frame)
     }

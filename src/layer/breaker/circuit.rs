@@ -5,10 +5,7 @@ use std::{
     io,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{
-            AtomicU64,
-            Ordering::{Acquire, Release},
-        },
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -17,11 +14,9 @@ use tokio::time::Instant;
 
 use super::{
     Breaker, BreakerState,
-    machine::{Machine, Pass, Role},
+    machine::{End, Machine, Pass, Role},
 };
-use crate::{Outcome, Reason, Rejection, limiter::Engine, observe::Report};
-
-const NOT_CLOSED: u64 = u64::MAX;
+use crate::{Reason, Rejection, limiter::Engine, observe::Report};
 
 // Aligned away from the `Arc`'s count, as the engine is.
 #[repr(align(64))]
@@ -29,10 +24,9 @@ const NOT_CLOSED: u64 = u64::MAX;
 pub(crate) struct Circuit {
     /// It counts the calls and the refusals.
     pub(crate) engine: Arc<Engine>,
-    /// The machine's era while it is closed, so that a call starts without the lock.
-    closed_era: AtomicU64,
+    /// The machine's state, so that `poll_ready` needs no lock.
+    is_closed: AtomicBool,
     born: Instant,
-    slow_call: Option<Duration>,
     machine: Apart<Mutex<Machine>>,
 }
 
@@ -47,18 +41,22 @@ impl Circuit {
         engine.meter.report(Report::SETTINGS);
         Self {
             engine,
-            closed_era: AtomicU64::new(0),
+            is_closed: AtomicBool::new(true),
             born: Instant::now(),
-            slow_call: policy.slow_call,
             machine: Apart(Mutex::new(Machine::new(policy))),
         }
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, Machine> {
+        self.machine.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Runs the machine, then tells the world if its state has changed.
     #[inline]
     fn step<R>(&self, change: impl FnOnce(&mut Machine, Duration) -> R) -> R {
         let now = self.born.elapsed();
-        let mut machine = self.machine.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut machine = self.lock();
         let (era, from) = (machine.era, machine.state());
         let result = change(&mut machine, now);
         if machine.era != era {
@@ -70,8 +68,7 @@ impl Circuit {
     #[cold]
     fn announce(&self, from: BreakerState, machine: MutexGuard<'_, Machine>) {
         let to = machine.state();
-        let closed_era = if to == BreakerState::Closed { machine.era } else { NOT_CLOSED };
-        self.closed_era.store(closed_era, Release);
+        self.is_closed.store(to == BreakerState::Closed, Relaxed);
         self.engine.meter.move_breaker(Some(from as usize), Some(to as usize));
         // Recorders and subscribers are the user's code.
         drop(machine);
@@ -90,25 +87,42 @@ impl Circuit {
         })
     }
 
+    /// Whether it was closed when last used. Calls may have passed `slow_call` since.
     #[inline]
+    pub(super) fn was_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    #[inline(never)]
     pub(super) fn is_refusing(&self) -> bool {
-        self.closed_era.load(Acquire) == NOT_CLOSED && self.step(Machine::refuses_for).is_some()
+        self.step(Machine::refuses_for).is_some()
     }
 
     #[inline]
     pub(super) fn admit(self: &Arc<Self>) -> Result<Ticket, Rejection> {
-        let pass = match self.closed_era.load(Acquire) {
-            NOT_CLOSED => self.admit_slowly()?,
-            era => Pass { era, role: Role::Call },
-        };
-        let slow_at = self.slow_call.and_then(|slow| Instant::now().checked_add(slow));
-        Ok(Ticket { circuit: self.clone(), pass: Some(pass), slow_at })
+        match self.step(Machine::admit) {
+            Ok(pass) => Ok(Ticket { circuit: self.clone(), pass: Some(pass) }),
+            Err(wait) => Err(self.refuse(wait)),
+        }
     }
 
     #[inline(never)]
-    fn admit_slowly(&self) -> Result<Pass, Rejection> {
-        let refuse = |wait| self.engine.refuse(Reason::BreakerOpen).for_another(wait);
-        self.step(Machine::admit).map_err(refuse)
+    fn refuse(&self, wait: Duration) -> Rejection {
+        self.engine.refuse(Reason::BreakerOpen).for_another(wait)
+    }
+
+    #[inline]
+    fn end(&self, pass: Pass, end: End) {
+        match (pass.role, end) {
+            (Role::Call, End::Success) if !pass.is_timed => self.lock().succeed(pass),
+            (Role::Counted, _) if end != End::Failure => {}
+            _ => self.end_with_time(pass, end),
+        }
+    }
+
+    #[inline(never)]
+    fn end_with_time(&self, pass: Pass, end: End) {
+        self.step(|machine, now| machine.end(now, pass, end));
     }
 }
 
@@ -120,52 +134,41 @@ impl Drop for Circuit {
     }
 }
 
-/// A call that owes the breaker its result. Dropping it says that there will be none.
+/// A call that owes the breaker its result. Dropping it says that its caller has left.
 #[derive(Debug)]
 pub(crate) struct Ticket {
     circuit: Arc<Circuit>,
     pass: Option<Pass>,
-    slow_at: Option<Instant>,
 }
 
 impl Ticket {
     #[inline]
-    pub(crate) fn end(mut self, outcome: Outcome) {
-        let has_failed = match outcome {
-            Outcome::Success => self.is_slow(),
-            Outcome::Failure | Outcome::Overload => true,
-            Outcome::Ignored => return self.excuse(),
-        };
-        match self.pass.take() {
-            Some(Pass { role: Role::Counted(_), .. }) if !has_failed => {}
-            Some(pass) => self.circuit.step(|machine, now| machine.end(now, pass, has_failed)),
-            None => {}
+    pub(crate) fn end(mut self, end: End) {
+        if let Some(pass) = self.pass.take() {
+            self.circuit.end(pass, end);
         }
-    }
-
-    fn excuse(mut self) {
-        if let Some(pass @ Pass { role: Role::Probe { .. }, .. }) = self.pass.take() {
-            self.circuit.step(|machine, _| machine.excuse(pass));
-        }
-    }
-
-    #[inline]
-    fn is_slow(&self) -> bool {
-        self.slow_at.is_some_and(|at| Instant::now() >= at)
     }
 
     /// The response has begun well, and has a body. Gives the ticket back if its end still counts.
     /// A probe waits for that only if the protocol `ends_in_status`.
     #[cfg(feature = "http")]
     pub(crate) fn stream(mut self, ends_in_status: bool) -> Option<Self> {
-        let is_probe = matches!(self.pass?.role, Role::Probe { .. });
-        if is_probe && !ends_in_status || self.is_slow() {
-            self.end(Outcome::Success);
-            return None;
+        let mut pass = self.pass.take()?;
+        match pass.role {
+            Role::Probe { .. } if !ends_in_status => {
+                self.circuit.end(pass, End::Success);
+                return None;
+            }
+            Role::Call if !pass.is_timed => {
+                self.circuit.end(pass, End::Success);
+                pass.role = Role::Counted;
+            }
+            _ => self
+                .circuit
+                .step(|machine, now| machine.begin_stream(now, &mut pass))
+                .then_some(())?,
         }
-        let pass = self.pass.as_mut()?;
-        self.circuit.step(|machine, now| machine.begin_stream(now, pass));
-        self.slow_at = None;
+        self.pass = Some(pass);
         Some(self)
     }
 
@@ -185,8 +188,8 @@ impl Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if let Some(pass @ Pass { role: Role::Probe { .. }, .. }) = self.pass {
-            self.circuit.step(|machine, now| machine.abandon(now, pass));
+        if let Some(pass) = self.pass {
+            self.circuit.end(pass, End::Abandoned);
         }
     }
 }

@@ -7,8 +7,11 @@ use std::{
 
 use super::{
     Breaker,
-    window::{Tenth, Window},
+    history::{History, Verdict},
+    latency::Latency,
+    pause::Pause,
 };
+use crate::Outcome;
 
 /// A probe whose response has streamed for this long has passed. It may never have an end.
 const SOUND_STREAM: Duration = Duration::from_secs(1);
@@ -24,10 +27,39 @@ pub enum BreakerState {
     HalfOpen,
 }
 
+/// How a call ended, before its duration is taken into account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub(crate) enum End {
+    Success,
+    Failure,
+    Ignored,
+    /// Its caller left, or may have caused its timeout.
+    Abandoned,
+    /// A timeout beneath ended it. That is a failure, unless it was too short for the service.
+    TimedOut,
+    /// Its answer was no proper one, but a faulty request would explain that.
+    Unanswered,
+}
+
+impl From<Outcome> for End {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Success => Self::Success,
+            Outcome::Failure | Outcome::Overload => Self::Failure,
+            Outcome::Ignored => Self::Ignored,
+        }
+    }
+}
+
 /// Lets one call through. Its result counts only in the state that it was issued in.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pass {
-    pub(super) era: u64,
+    era: u64,
+    began: Duration,
+    /// Whether its duration matters if it succeeds.
+    pub(super) is_timed: bool,
     pub(super) role: Role,
 }
 
@@ -36,9 +68,9 @@ pub(super) enum Role {
     Call,
     /// A call that was counted as a success when its response began.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    Counted(Tenth),
+    Counted,
     Probe {
-        round: u64,
+        round: u32,
         stage: Stage,
     },
 }
@@ -56,7 +88,7 @@ pub(super) enum Stage {
 #[derive(Debug)]
 enum Phase {
     Closed,
-    Open { until: Duration },
+    Open(Pause),
     HalfOpen(Probes),
 }
 
@@ -66,17 +98,20 @@ struct Probes {
     /// Those of this round that have no result yet, and the part of them that is streaming.
     out: usize,
     streaming: usize,
-    round: u64,
+    round: u32,
     /// When one of this round last set out, or began to stream.
     latest: Duration,
+    /// When this is over, those that are out make way for a new round.
+    patience: Option<Pause>,
 }
 
 #[derive(Debug)]
 pub(super) struct Machine {
     /// How often the state has changed.
     pub(super) era: u64,
-    window: Window,
     phase: Phase,
+    history: History,
+    latency: Latency,
     /// The next one, before jitter.
     pause: Duration,
     policy: Breaker,
@@ -85,37 +120,57 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(policy: Breaker) -> Self {
-        let (window, pause) = (Window::new(policy.window), policy.first_pause);
-        Self { era: 0, window, phase: Phase::Closed, pause, policy, seed: RandomState::new() }
+        let (history, pause) = (History::new(policy), policy.first_pause);
+        Self {
+            era: 0,
+            history,
+            latency: Latency::default(),
+            phase: Phase::Closed,
+            pause,
+            policy,
+            seed: RandomState::new(),
+        }
     }
 
     #[inline]
     pub(super) fn state(&self) -> BreakerState {
         match self.phase {
             Phase::Closed => BreakerState::Closed,
-            Phase::Open { .. } => BreakerState::Open,
+            Phase::Open(_) => BreakerState::Open,
             Phase::HalfOpen(_) => BreakerState::HalfOpen,
         }
     }
 
     /// Makes the moves that only time calls for.
     pub(super) fn catch_up(&mut self, now: Duration) {
+        let slow_call = self.policy.slow_call;
         match &mut self.phase {
-            Phase::Open { until } if now >= *until => {
-                self.enter(Phase::HalfOpen(Probes::default()))
+            Phase::Closed => {
+                if slow_call.is_some_and(|slow| self.history.review_slow_calls(now, slow)) {
+                    self.open(now);
+                }
             }
+            Phase::Open(pause) if pause.is_over(now) => {
+                self.enter(Phase::HalfOpen(Probes::default()));
+            }
+            Phase::Open(_) => {}
             Phase::HalfOpen(probes) => {
                 let silence = now.saturating_sub(probes.latest);
                 if silence >= SOUND_STREAM && probes.passed + probes.streaming >= self.policy.probes
                 {
                     self.close();
-                } else if silence >= self.policy.longest_pause.max(SOUND_STREAM) && probes.out > 0 {
+                } else if probes.out > probes.streaming
+                    && slow_call.is_some_and(|slow| silence >= slow)
+                {
+                    self.open(now);
+                } else if probes.out > 0 && probes.patience.is_some_and(|wait| wait.is_over(now)) {
                     // Or a probe that hangs would keep it from ever closing.
-                    let (passed, round) = (probes.passed + probes.streaming, probes.round + 1);
+                    let (passed, round) =
+                        (probes.passed + probes.streaming, probes.round.wrapping_add(1));
                     *probes = Probes { passed, round, ..Probes::default() };
+                    self.back_off();
                 }
             }
-            Phase::Open { .. } | Phase::Closed => {}
         }
     }
 
@@ -124,112 +179,162 @@ impl Machine {
         self.catch_up(now);
         match &self.phase {
             Phase::Closed => None,
-            Phase::Open { until } => Some(*until - now),
+            Phase::Open(pause) => Some(pause.left(now)),
             Phase::HalfOpen(probes) => {
                 (probes.passed + probes.out >= self.policy.probes).then_some(Duration::ZERO)
             }
         }
     }
 
+    #[inline]
     pub(super) fn admit(&mut self, now: Duration) -> Result<Pass, Duration> {
-        self.refuses_for(now).map_or(Ok(()), Err)?;
-        let Phase::HalfOpen(probes) = &mut self.phase else {
-            return Ok(Pass { era: self.era, role: Role::Call });
-        };
-        (probes.out, probes.latest) = (probes.out + 1, now);
-        Ok(Pass { era: self.era, role: Role::Probe { round: probes.round, stage: Stage::Sent } })
+        let has_slow_call = self.policy.slow_call.is_some();
+        if (has_slow_call || !matches!(self.phase, Phase::Closed))
+            && let Some(role) = self.refuse_or_probe(now)?
+        {
+            return Ok(Pass { era: self.era, began: now, is_timed: true, role });
+        }
+        let (began, is_sample) = self.history.begin(now);
+        Ok(Pass { era: self.era, began, is_timed: is_sample || has_slow_call, role: Role::Call })
     }
 
-    /// A response has begun well, and may yet fail. It counts as a success meanwhile, or the window
-    /// would see a few quick failures and none of many sound streams.
+    /// `None` if it is closed.
+    #[inline(never)]
+    fn refuse_or_probe(&mut self, now: Duration) -> Result<Option<Role>, Duration> {
+        if let Some(wait) = self.refuses_for(now) {
+            if let Phase::Open(pause) | Phase::HalfOpen(Probes { patience: Some(pause), .. }) =
+                &mut self.phase
+            {
+                pause.count_refusal();
+            }
+            return Err(wait);
+        }
+        let patience = Some(self.patience(now));
+        let Phase::HalfOpen(probes) = &mut self.phase else { return Ok(None) };
+        (probes.out, probes.latest, probes.patience) = (probes.out + 1, now, patience);
+        Ok(Some(Role::Probe { round: probes.round, stage: Stage::Sent }))
+    }
+
+    fn patience(&self, now: Duration) -> Pause {
+        let longest = self.policy.longest_pause.max(SOUND_STREAM);
+        Pause::new(now, self.pause.max(longest), longest)
+    }
+
+    /// A response has begun well, and may yet fail. It counts as a success meanwhile, since a sound
+    /// stream may never end. Says whether its end still counts.
     #[cfg(feature = "http")]
-    pub(super) fn begin_stream(&mut self, now: Duration, pass: &mut Pass) {
-        match (&mut self.phase, &mut pass.role) {
-            _ if pass.era != self.era => {}
-            (Phase::HalfOpen(probes), Role::Probe { round, stage }) => {
-                if *round == probes.round {
-                    *stage = Stage::Streaming;
-                    (probes.streaming, probes.latest) = (probes.streaming + 1, now);
-                }
-            }
-            (_, role) => {
-                *role = Role::Counted(self.window.count(now, false));
-                self.review(now);
-            }
+    pub(super) fn begin_stream(&mut self, now: Duration, pass: &mut Pass) -> bool {
+        let verdict = self.judge(now, *pass, End::Success);
+        let (Role::Probe { round, stage }, Verdict::Success) = (&mut pass.role, verdict) else {
+            self.count(now, *pass, verdict);
+            pass.role = Role::Counted;
+            return verdict == Verdict::Success;
+        };
+        let patience = Some(self.patience(now));
+        if let Phase::HalfOpen(probes) = &mut self.phase
+            && (pass.era, *round) == (self.era, probes.round)
+        {
+            *stage = Stage::Streaming;
+            (probes.streaming, probes.latest, probes.patience) =
+                (probes.streaming + 1, now, patience);
+        }
+        pass.is_timed = false;
+        true
+    }
+
+    /// The success of a call that is not timed, which needs no look at the clock.
+    #[inline]
+    pub(super) fn succeed(&mut self, pass: Pass) {
+        if pass.era == self.era {
+            self.history.succeed(pass.began);
         }
     }
 
-    #[inline]
-    pub(super) fn end(&mut self, now: Duration, pass: Pass, has_failed: bool) {
+    pub(super) fn end(&mut self, now: Duration, pass: Pass, end: End) {
+        let verdict = match (pass.role, end) {
+            (Role::Call | Role::Probe { stage: Stage::Sent, .. }, _) => self.judge(now, pass, end),
+            (_, End::Failure) => Verdict::Failure,
+            (_, End::Success) => Verdict::Success,
+            (_, End::Ignored) => Verdict::Ignored,
+            (role, End::Abandoned | End::TimedOut | End::Unanswered) => {
+                // It may have streamed for long enough, with nobody looking.
+                self.catch_up(now);
+                match role {
+                    // Or callers that read only the start of each stream would never close it.
+                    Role::Probe { stage: Stage::Delivering, .. } => Verdict::Success,
+                    _ => Verdict::Ignored,
+                }
+            }
+        };
+        self.count(now, pass, verdict);
+    }
+
+    /// A success teaches how long the service takes, in whatever state it began.
+    fn judge(&mut self, now: Duration, pass: Pass, end: End) -> Verdict {
+        let took = now.saturating_sub(pass.began);
+        match end {
+            End::Ignored => Verdict::Ignored,
+            End::Failure => Verdict::Failure,
+            End::Success if !pass.is_timed => Verdict::Success,
+            _ if self.policy.slow_call.is_some_and(|slow| took >= slow) => Verdict::Failure,
+            End::Success => {
+                self.latency.add(pass.began, took);
+                Verdict::Success
+            }
+            End::Abandoned | End::TimedOut if !self.latency.is_late(took) => Verdict::LeftEarly,
+            End::TimedOut if self.latency.is_known() => Verdict::Failure,
+            End::Abandoned | End::TimedOut | End::Unanswered => Verdict::Unanswered,
+        }
+    }
+
+    fn count(&mut self, now: Duration, pass: Pass, verdict: Verdict) {
         if pass.era != self.era {
             return;
         }
-        match pass.role {
-            Role::Call => drop(self.window.count(now, has_failed)),
-            // It was counted as a success, and comes back only if that was wrong.
-            Role::Counted(tenth) => self.window.amend(now, tenth),
-            Role::Probe { .. } if has_failed => return self.open(now),
-            Role::Probe { .. } => return self.pass_probe(pass),
+        let should_open = match (pass.role, verdict) {
+            (Role::Call, _) => self.history.end(pass.began, verdict),
+            (Role::Counted, _) => verdict == Verdict::Failure && self.history.amend(pass.began),
+            (Role::Probe { .. }, Verdict::Failure | Verdict::Unanswered) => true,
+            (Role::Probe { round, stage }, _) => {
+                return self.end_probe(round, stage, verdict);
+            }
+        };
+        if should_open {
+            self.open(now);
         }
-        self.review(now);
     }
 
-    /// A call has ended with nothing to tell. If it was a probe, the next call takes its place.
-    pub(super) fn excuse(&mut self, pass: Pass) {
-        if let (Phase::HalfOpen(probes), Role::Probe { round, stage }) =
-            (&mut self.phase, pass.role)
-            && (pass.era, round) == (self.era, probes.round)
-        {
+    /// A probe has passed, or has nothing to tell and leaves its place to the next call.
+    fn end_probe(&mut self, round: u32, stage: Stage, verdict: Verdict) {
+        let Phase::HalfOpen(probes) = &mut self.phase else { return };
+        if round == probes.round {
             probes.out -= 1;
             probes.streaming -= usize::from(stage != Stage::Sent);
         }
-    }
-
-    /// A probe was dropped. One that had delivered has passed, or callers that read only the start
-    /// of each stream would never close it.
-    pub(super) fn abandon(&mut self, now: Duration, pass: Pass) {
-        // It may have streamed for long enough, with nobody looking.
-        self.catch_up(now);
-        match pass.role {
-            Role::Probe { stage: Stage::Delivering, .. } => self.end(now, pass, false),
-            _ => self.excuse(pass),
+        // A stream of an earlier round was counted when that round ended.
+        if verdict == Verdict::Success && (round == probes.round || stage == Stage::Sent) {
+            probes.passed += 1;
         }
-    }
-
-    fn pass_probe(&mut self, pass: Pass) {
-        self.excuse(pass);
-        if let (Phase::HalfOpen(probes), Role::Probe { round, stage }) =
-            (&mut self.phase, pass.role)
-        {
-            // A stream of an earlier round was counted when that ended.
-            probes.passed += usize::from(round == probes.round || stage == Stage::Sent);
-            if probes.passed >= self.policy.probes {
-                self.close();
-            }
-        }
-    }
-
-    #[inline]
-    fn review(&mut self, now: Duration) {
-        let total = self.window.total;
-        if total.failures > 0
-            && total.calls >= self.policy.min_calls as u64
-            && total.failures as f64 / total.calls as f64 >= self.policy.failure_rate
-        {
-            self.open(now);
+        if probes.passed >= self.policy.probes {
+            self.close();
         }
     }
 
     #[cold]
     fn open(&mut self, now: Duration) {
         let chance = self.seed.hash_one(self.era) as f64 / u64::MAX as f64;
-        let pause = self.pause - self.pause.mul_f64(chance / 5.0);
-        self.pause = self.pause.saturating_mul(2).min(self.policy.longest_pause);
-        self.enter(Phase::Open { until: now.saturating_add(pause) });
+        let jitter = |pause: Duration| pause - pause.mul_f64(chance / 5.0);
+        let pause = Pause::new(now, jitter(self.pause), jitter(self.policy.longest_pause));
+        self.back_off();
+        self.enter(Phase::Open(pause));
+    }
+
+    fn back_off(&mut self) {
+        self.pause = self.pause.saturating_mul(2).min(self.policy.longest_sparse_pause);
     }
 
     fn close(&mut self) {
-        self.window.clear();
+        self.history.clear();
         self.pause = self.policy.first_pause;
         self.enter(Phase::Closed);
     }

@@ -1,7 +1,10 @@
 //! A circuit breaker in front of a service.
 
 pub(crate) mod circuit;
-mod machine;
+mod history;
+mod latency;
+pub(crate) mod machine;
+mod pause;
 mod policy;
 mod window;
 
@@ -17,7 +20,10 @@ use pin_project_lite::pin_project;
 use tower::{BoxError, Service};
 use tower_layer::Layer;
 
-use self::circuit::{Circuit, Ticket, is_our_refusal};
+use self::{
+    circuit::{Circuit, Ticket, is_our_refusal},
+    machine::End,
+};
 pub use self::{machine::BreakerState, policy::Breaker};
 use super::{ResponseFuture, admission::Started, callee::Callee};
 use crate::{
@@ -45,9 +51,12 @@ use crate::{
 /// # }
 /// ```
 ///
-/// Every service that it wraps, and all their clones, share one state. A call that is cancelled, or
-/// refused by one of this crate's layers beneath, counts for nothing. So put a timeout beneath the
-/// breaker: above it, a timeout is a cancellation.
+/// Every service that it wraps, and all their clones, share one state. A call that is refused by one
+/// of this crate's layers beneath counts for nothing.
+///
+/// A timeout may sit beneath the breaker or above it. Beneath, its error is a failure like any other.
+/// Above, it drops the call, which is a failure if it had waited longer than most successes take and
+/// the service is answering nobody. With no timeout at all, set [`Breaker::slow_call`].
 ///
 /// It is ready when the inner service is, and also while it would refuse.
 #[derive(Clone)]
@@ -165,11 +174,16 @@ impl<S, J> Guarded<S, J> {
     where
         S: Service<Req>,
     {
-        if self.layer.circuit.is_refusing() {
-            self.callee.withdraw();
-            return Poll::Ready(Ok(()));
+        let circuit = &self.layer.circuit;
+        if circuit.was_closed() || !circuit.is_refusing() {
+            let readiness = self.callee.poll_inner(cx);
+            // The calls that keep the service from being ready may have passed `slow_call`.
+            if readiness.is_ready() || !circuit.is_refusing() {
+                return readiness;
+            }
         }
-        self.callee.poll_inner(cx)
+        self.callee.withdraw();
+        Poll::Ready(Ok(()))
     }
 
     /// `max_wait` bounds the wait for a service that was not made ready.
@@ -222,7 +236,7 @@ where
 }
 
 pin_project! {
-    /// The future of [`Guarded`]. Dropping it counts as neither a success nor a failure.
+    /// The future of [`Guarded`]. [`BreakerLayer`] says when dropping it counts as a failure.
     #[must_use = "futures do nothing unless polled"]
     pub struct GuardedFuture<F, J> {
         #[pin]
@@ -246,8 +260,8 @@ where
         let result =
             ready!(this.call.poll_seeing(cx, |result, _| outcome = this.classify.classify(result)));
         let is_ours = result.as_ref().is_err_and(|error| is_our_refusal(&**error));
-        if let Some(ticket) = this.ticket.take().filter(|_| !is_ours) {
-            ticket.end(outcome);
+        if let Some(ticket) = this.ticket.take() {
+            ticket.end(if is_ours { End::Ignored } else { outcome.into() });
         }
         Poll::Ready(result)
     }

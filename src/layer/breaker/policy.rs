@@ -14,26 +14,38 @@ use crate::ConfigError;
 #[must_use]
 pub struct Breaker {
     pub(super) failure_rate: f64,
-    pub(super) min_calls: usize,
+    pub(super) min_calls: u64,
+    /// With this many results, `failure_rate` applies as it is. With fewer, more must have failed.
+    pub(super) full_sample: u64,
     pub(super) window: Duration,
     pub(super) slow_call: Option<Duration>,
     pub(super) probes: usize,
     pub(super) first_pause: Duration,
     pub(super) longest_pause: Duration,
+    /// What the pause can grow to while few calls come.
+    pub(super) longest_sparse_pause: Duration,
 }
 
 impl Breaker {
-    /// Opens when half the calls of the last 10 s have failed, if there were at least 20. It then
-    /// lets one probe through after a pause of 1 s, which doubles up to 30 s while probes fail.
+    /// Opens when half the calls that began within 10 s have failed. If those are fewer than 60 it
+    /// looks further back, and needs from 20 failures in 20 calls to 30 in 60.
+    ///
+    /// It then lets one probe through after a pause of 1 s, which doubles up to 30 s while probes
+    /// fail. With under a call a second the pause goes on doubling, up to an hour, but ends as soon
+    /// as it has lasted 30 s and refused 32 calls.
     pub const fn new() -> Self {
         Self {
             failure_rate: 0.5,
             min_calls: 20,
+            // By chance, a service that fails a fifth of its calls fails 10 of 20 once in 400
+            // times, and 30 of 60 once in five million.
+            full_sample: 60,
             window: Duration::from_secs(10),
             slow_call: None,
             probes: 1,
             first_pause: Duration::from_secs(1),
             longest_pause: Duration::from_secs(30),
+            longest_sparse_pause: Duration::from_secs(3600),
         }
     }
 
@@ -42,19 +54,23 @@ impl Breaker {
         Self { failure_rate, ..self }
     }
 
-    /// Stays closed while the window holds fewer calls than this.
+    /// How many results it takes to open. If the window holds fewer, older calls make up the number.
+    ///
+    /// Setting this also removes the default's margin for chance: `failure_rate` then applies as it
+    /// is, however few the calls.
     pub const fn min_calls(self, min_calls: usize) -> Self {
-        Self { min_calls, ..self }
+        Self { min_calls: min_calls as u64, full_sample: min_calls as u64, ..self }
     }
 
-    /// How long a result counts. The window slides in tenths, so a result may go a tenth early.
+    /// Calls that began within this time of each other are judged together. It slides in tenths.
     pub const fn window(self, window: Duration) -> Self {
         Self { window, ..self }
     }
 
-    /// Counts a success that took this long as a failure. Over HTTP, it is timed to the headers.
+    /// Counts a call that takes this long as a failure, whether it succeeds, is dropped or is still
+    /// running. Over HTTP, it is timed to the headers.
     ///
-    /// It stops no call. One that never ends is never counted, so put a timeout beneath.
+    /// It stops no call. One that is still running may be counted a tenth of the window late.
     pub const fn slow_call(self, slow_call: Duration) -> Self {
         Self { slow_call: Some(slow_call), ..self }
     }
@@ -69,8 +85,17 @@ impl Breaker {
 
     /// How long it stays open: `first`, and twice as long after each failed probe, up to `longest`.
     /// Each pause is cut by up to a fifth at random, so that replicas do not probe together.
+    ///
+    /// Unlike the default, this `longest` holds however few calls come.
     pub const fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { first_pause: first, longest_pause: longest, ..self }
+        Self { first_pause: first, longest_pause: longest, longest_sparse_pause: longest, ..self }
+    }
+
+    pub(super) fn is_too_many(&self, failures: u64, calls: u64) -> bool {
+        // Each call that a small sample lacks is taken to be half a success.
+        let lacking = self.full_sample.saturating_sub(calls) as f64;
+        let share = failures as f64 / (calls as f64 + lacking / 2.0);
+        failures > 0 && (failures == calls || share >= self.failure_rate)
     }
 
     pub(super) fn check(&self, name: &str) -> Result<(), ConfigError> {

@@ -1,77 +1,141 @@
-//! The calls and failures of the recent past, in constant space.
+//! The calls of the past, grouped by when they began, in bounded space.
+//!
+//! Grouped by when they end, the quick failures of a service would be counted seconds before the slow
+//! successes that began beside them.
 
-use std::time::Duration;
+use std::{ops::AddAssign, time::Duration};
 
-const TENTHS: usize = 10;
+const SLICES_PER_WINDOW: u32 = 10;
+/// The newest slices are never merged, so that sparse calls can be counted one by one.
+const UNMERGED: usize = 64;
+const MOST_SLICES: usize = 2 * UNMERGED;
 
+/// What has become of some calls.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
-    pub(super) calls: u64,
+    pub(super) running: u64,
+    pub(super) successes: u64,
     pub(super) failures: u64,
+    /// They got no proper answer, which may be the service's fault or their callers'.
+    pub(super) unanswered: u64,
+    /// Their callers left before an answer could be expected.
+    pub(super) left_early: u64,
 }
 
-/// A tenth of the window, by its number since the breaker was made.
+impl Tally {
+    #[inline]
+    pub(super) fn calls(&self) -> u64 {
+        self.running + self.successes + self.failures + self.unanswered + self.left_early
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.running += other.running;
+        self.successes += other.successes;
+        self.failures += other.failures;
+        self.unanswered += other.unanswered;
+        self.left_early += other.left_early;
+    }
+}
+
+/// The calls that began from `first` to `last`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tenth(u64);
+pub(super) struct Slice {
+    /// When the tenth of the window that holds `first` began.
+    pub(super) start: Duration,
+    first: Duration,
+    pub(super) last: Duration,
+    pub(super) tally: Tally,
+}
 
 #[derive(Debug)]
 pub(super) struct Window {
-    tenths: [Tally; TENTHS],
-    pub(super) total: Tally,
+    /// Oldest first. A time in which no call began has none.
+    slices: Vec<Slice>,
     width: Duration,
-    latest: u64,
-    /// When `latest` ends.
+    /// When the newest slice ends.
     ends: Duration,
+    /// Calls since it was cleared. A slice also ends once it has doubled them, so that the first
+    /// calls can be judged without waiting for a whole tenth of later ones.
+    begun: u64,
+    ends_at_call: u64,
+    min_calls: u64,
 }
 
 impl Window {
-    pub(super) fn new(length: Duration) -> Self {
-        let width = (length / TENTHS as u32).max(Duration::from_nanos(1));
-        Self { tenths: Default::default(), total: Tally::default(), width, latest: 0, ends: width }
+    pub(super) fn new(length: Duration, min_calls: u64) -> Self {
+        let width = (length / SLICES_PER_WINDOW).max(Duration::from_nanos(1));
+        Self {
+            slices: Vec::new(),
+            width,
+            ends: Duration::ZERO,
+            begun: 0,
+            ends_at_call: 0,
+            min_calls,
+        }
     }
 
     pub(super) fn clear(&mut self) {
-        (self.tenths, self.total) = Default::default();
+        self.slices.clear();
+        (self.ends, self.begun) = (Duration::ZERO, 0);
     }
 
+    pub(super) fn slices(&self) -> &[Slice] {
+        &self.slices
+    }
+
+    /// Counts a call as running, and gives its slice, whose `last` finds the call again.
     #[inline]
-    pub(super) fn count(&mut self, now: Duration, has_failed: bool) -> Tenth {
-        self.slide(now);
-        self.add(self.latest, 1, has_failed.into());
-        Tenth(self.latest)
-    }
-
-    /// A call that was counted as a success in `tenth` has failed after all.
-    pub(super) fn amend(&mut self, now: Duration, Tenth(tenth): Tenth) {
-        self.slide(now);
-        if self.latest - tenth < TENTHS as u64 {
-            self.add(tenth, 0, 1);
-        } else {
-            self.add(self.latest, 1, 1);
+    pub(super) fn begin(&mut self, now: Duration) -> &Slice {
+        if now >= self.ends || self.begun >= self.ends_at_call {
+            self.add_slice(now);
         }
+        self.begun += 1;
+        let slice = self.slices.last_mut().expect("`ends` is zero while there is no slice");
+        // Threads read the clock before they lock, so times can arrive out of order.
+        slice.last = slice.last.max(now);
+        slice.tally.running += 1;
+        slice
     }
 
+    /// The index and the tally of the slice that holds a call.
     #[inline]
-    fn add(&mut self, tenth: u64, calls: u64, failures: u64) {
-        for tally in [&mut self.tenths[(tenth % TENTHS as u64) as usize], &mut self.total] {
-            tally.calls += calls;
-            tally.failures += failures;
-        }
+    pub(super) fn find(&mut self, began: Duration) -> (usize, &mut Tally) {
+        let index = match self.slices.last() {
+            Some(newest) if newest.first <= began => self.slices.len() - 1,
+            _ => self.slices.partition_point(|slice| slice.first <= began) - 1,
+        };
+        (index, &mut self.slices[index].tally)
     }
 
-    #[inline]
-    fn slide(&mut self, now: Duration) {
-        if now < self.ends {
+    #[cold]
+    fn add_slice(&mut self, now: Duration) {
+        // Calls are found by their times, so those of one instant must stay together.
+        if self.slices.last().is_some_and(|newest| now <= newest.last) {
             return;
         }
-        let (nanos, width) = (now.as_nanos(), self.width.as_nanos());
-        let latest = u64::try_from(nanos / width).unwrap_or(u64::MAX);
-        for tenth in (self.latest..latest).take(TENTHS) {
-            let gone = std::mem::take(&mut self.tenths[((tenth + 1) % TENTHS as u64) as usize]);
-            self.total.calls -= gone.calls;
-            self.total.failures -= gone.failures;
+        if self.slices.len() == MOST_SLICES {
+            self.merge(now);
         }
-        let left = Duration::from_nanos(u64::try_from(width - nanos % width).unwrap_or(u64::MAX));
-        (self.latest, self.ends) = (latest, now.saturating_add(left));
+        let past = now.as_nanos() % self.width.as_nanos();
+        let start = now - Duration::from_nanos(u64::try_from(past).unwrap_or(u64::MAX));
+        self.ends = start.saturating_add(self.width);
+        self.ends_at_call = self.begun.saturating_add(self.begun.max(self.min_calls));
+        self.slices.push(Slice { start, first: now, last: now, tally: Tally::default() });
+    }
+
+    /// Joins the two old neighbours that span the least for their age. A call may run for hours, so
+    /// no slice can be thrown away, but the longer it runs the less precisely it needs placing.
+    fn merge(&mut self, now: Duration) {
+        let span = |index: usize| {
+            let (first, end) = (self.slices[index].first, self.slices[index + 2].first);
+            (end - first).div_duration_f64(now - first)
+        };
+        let candidates = (0..MOST_SLICES - UNMERGED).map(|index| (span(index), index));
+        let (_, index) = candidates.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are some");
+        let newer = self.slices.remove(index + 1);
+        self.slices[index].last = newer.last;
+        self.slices[index].tally += newer.tally;
     }
 }
