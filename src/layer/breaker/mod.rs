@@ -51,6 +51,8 @@ use crate::{
 /// # }
 /// ```
 ///
+/// Calls are judged by when they began, at any rate of calls; [`Breaker::new`] has the numbers.
+///
 /// Every service that it wraps, and all their clones, share one state. A call that is refused by one
 /// of this crate's layers beneath counts for nothing.
 ///
