@@ -5,12 +5,16 @@
 //! # #[cfg(feature = "axum")] {
 //! use std::time::Duration;
 //! use axum::{Router, routing::get};
-//! use tower_bounded::{CeilingLayer, Limiter, Queue};
+//! use tower_bounded::{CeilingLayer, Limit, Limiter, Queue};
 //!
-//! let api = Limiter::new("api", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
+//! // It finds each route's capacity. 512 more may wait. The rest get 503.
+//! let api = Limiter::new("api", Limit::adaptive(), Queue::adaptive(512));
 //! let app: Router = Router::new()
 //!     .route("/", get(|| async { "hello" }))
 //!     .layer(CeilingLayer::new(&api).http()); // the same line works on a tonic `Server`
+//!
+//! // Or, if you know the numbers: 64 run at once, and 256 more may wait, for 200 ms at most.
+//! let api = Limiter::new("api", 64, Queue::fifo(256).max_wait(Duration::from_millis(200)));
 //! # }
 //! ```
 //!

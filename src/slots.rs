@@ -1,9 +1,6 @@
 //! The count of slots, which is all that an uncontended request touches.
 
-use std::sync::atomic::{
-    AtomicU32,
-    Ordering::{AcqRel, Acquire, Relaxed, Release},
-};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crate::sync::{AtomicU64, AtomicUsize};
 
@@ -12,7 +9,6 @@ const SHUT: u64 = 1;
 /// In `returned`: a gauge counts these permits, so releasers must bring it up to date.
 const SHOWN: u64 = 2;
 const ONE_RETURN: u64 = 4;
-pub(crate) const EVERY_CALL: u32 = 64;
 
 /// Two counters that only rise, whose difference is the number of permits out. Counting the
 /// admitted therefore costs nothing extra, and no limit is too large to pack into a word.
@@ -22,8 +18,6 @@ pub(crate) struct Slots {
     returned: AtomicU64,
     /// How many permits may be out: the limit, less what costly permits hold beyond one slot.
     room: AtomicUsize,
-    /// How many calls in [`EVERY_CALL`] an adaptive limit wants timed. A hint, so it is not loom's.
-    pub(crate) timed_share: AtomicU32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,7 +43,6 @@ impl Slots {
             taken: AtomicU64::new(0),
             returned: AtomicU64::new(0),
             room: AtomicUsize::new(limit),
-            timed_share: AtomicU32::new(0),
         }
     }
 
@@ -106,16 +99,6 @@ impl Slots {
         returned & SHUT == 0 && self.fits(taken, returned, 1)
     }
 
-    /// Whether to time the call that was just admitted. The golden ratio spreads the picks evenly,
-    /// in step with no pattern of requests. One that takes the last slot is always picked, since
-    /// those are what a limit is judged by.
-    #[inline]
-    pub(crate) fn wants_timing(&self) -> bool {
-        let share = u64::from(self.timed_share.load(Relaxed));
-        let lot = || self.taken.load(Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        share > 0 && (lot() >> (u64::BITS - EVERY_CALL.ilog2()) < share || !self.has_room_for(1))
-    }
-
     #[inline]
     pub(crate) fn give_back(&self) -> Tell {
         match self.returned.fetch_add(ONE_RETURN, AcqRel) & (SHUT | SHOWN) {
@@ -143,11 +126,6 @@ impl Slots {
         self.returned.fetch_and(!(SHUT | SHOWN), AcqRel);
     }
 
-    #[inline]
-    pub(crate) fn is_open(&self) -> bool {
-        self.returned.load(Acquire) & SHUT == 0
-    }
-
     pub(crate) fn open(&self) {
         self.returned.fetch_and(!SHUT, AcqRel);
     }
@@ -162,6 +140,13 @@ impl Slots {
 
     pub(crate) fn set_room(&self, room: usize) {
         self.room.store(room, Release);
+    }
+
+    /// A number for picking a sample of calls. The golden ratio spreads the picks evenly, in step
+    /// with no pattern of requests.
+    #[inline]
+    pub(crate) fn lot(&self) -> u8 {
+        (self.taken.load(Acquire).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8
     }
 
     /// Permits ever taken, and permits out now.

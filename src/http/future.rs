@@ -12,6 +12,7 @@ use std::{
 use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
+use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 use super::{
@@ -21,6 +22,7 @@ use super::{
     linger::Linger,
     outcome::{self, Refused},
     refusal::Protocol,
+    route::CpuTimer,
     seizable::Seizable,
     settings::Settings,
     waiting::{Gate, Waiting},
@@ -39,6 +41,7 @@ pin_project! {
         handler: Option<F>,
         state: State<S, B, F, E>,
         protocol: Protocol,
+        timer: Option<CpuTimer>,
     }
 }
 
@@ -89,7 +92,12 @@ where
         if has_upload {
             return Self::without_handler(State::uploading(service.call(request), hold), protocol);
         }
-        Self { handler: Some(service.call(request)), state: State::Running(hold), protocol }
+        Self {
+            handler: Some(service.call(request)),
+            state: State::Running(hold),
+            protocol,
+            timer: None,
+        }
     }
 
     #[inline]
@@ -100,7 +108,12 @@ where
     ) -> Self {
         let state = match started {
             Started::Running(handler, Entry { hold, has_upload: false }) => {
-                return Self { handler: Some(handler), state: State::Running(hold), protocol };
+                return Self {
+                    handler: Some(handler),
+                    state: State::Running(hold),
+                    protocol,
+                    timer: None,
+                };
             }
             Started::Running(handler, Entry { hold, .. }) => State::uploading(handler, hold),
             Started::Refused(rejection, request) => {
@@ -124,7 +137,12 @@ where
         settings: &Arc<Settings>,
         protocol: Protocol,
     ) -> Self {
-        Self { handler: Some(handler), state: State::Riding(ride, settings.clone()), protocol }
+        Self {
+            handler: Some(handler),
+            state: State::Riding(ride, settings.clone()),
+            protocol,
+            timer: None,
+        }
     }
 
     #[cfg(any(feature = "rate", feature = "breaker"))]
@@ -136,13 +154,18 @@ where
         Self::without_handler(State::after(waiting, failure), protocol)
     }
 
+    #[inline]
+    pub(super) fn time_handler(&mut self, timer: Option<CpuTimer>) {
+        self.timer = timer;
+    }
+
     pub(super) fn waiting(waiting: Box<Waiting<S, B>>, protocol: Protocol) -> Self {
         Self::without_handler(State::Waiting(waiting), protocol)
     }
 
     #[inline(always)]
     fn without_handler(state: State<S, B, S::Future, S::Error>, protocol: Protocol) -> Self {
-        Self { handler: None, state, protocol }
+        Self { handler: None, state, protocol, timer: None }
     }
 }
 
@@ -161,6 +184,7 @@ where
             ready!(self.as_mut().poll_start(cx));
         }
         let mut this = self.project();
+        let began = this.timer.is_some().then(Instant::now);
         let polled = match (this.handler.as_mut().as_pin_mut(), &*this.state) {
             (Some(handler), _) => handler.poll(cx),
             (None, State::Uploading(handler, Hold(lease))) if !lease.is_revoked() => {
@@ -175,6 +199,9 @@ where
             }
             (None, _) => return this.state.refuse(cx, this.protocol),
         };
+        if let Some((timer, began)) = this.timer.as_mut().zip(began) {
+            timer.spent += began.elapsed();
+        }
         let result = ready!(polled);
         this.handler.set(None);
         let (hold, is_watched) = match replace(this.state, State::Done) {
@@ -193,6 +220,9 @@ where
             }
             _ => unreachable!("it had a handler"),
         };
+        if let Some(timer) = *this.timer {
+            hold.0.settings.cpu_times.record(timer);
+        }
         outcome::record(&hold.0, &result);
         match result {
             Ok(response) if hold.0.allowance.is_some() => {

@@ -21,6 +21,7 @@ mod permit;
 mod rate;
 mod refusal;
 mod relay;
+mod route;
 mod seizable;
 mod service;
 mod settings;

@@ -100,13 +100,14 @@ where
                 None => {}
             }
         }
-        let arrival = match arrival {
-            Some(reserved) => settings.engine.exchange(reserved, &claim),
-            None => engine
-                .take_free(&claim)
-                .map_or_else(|| engine.arrive(&claim, Wants::SLOT), Arrival::Admitted),
+        let (arrival, timer) = match (arrival, allowance) {
+            (Some(reserved), _) => (settings.engine.exchange(reserved, &claim), None),
+            (None, Some(allowance)) => (allowance.arrive(&claim, Wants::SLOT), None),
+            (None, None) => settings.arrive(claim, &request, &protocol),
         };
-        settings.start(&mut ceiling.callee, engine, arrival, request, protocol)
+        let mut future = settings.start(&mut ceiling.callee, engine, arrival, request, protocol);
+        future.time_handler(timer);
+        future
     }
 }
 

@@ -9,8 +9,14 @@ use tower::BoxError;
 use tower_layer::Layer;
 
 use super::{
-    Http, allowance::Allowances, claim::Describe, outcome::Classify, refusal::Refusals,
-    relay::Relays, upload::Budget,
+    Http,
+    allowance::Allowances,
+    claim::Describe,
+    outcome::{Classify, ClassifyError},
+    refusal::Refusals,
+    relay::Relays,
+    route::CpuTimes,
+    upload::Budget,
 };
 use crate::{
     CeilingLayer, Claim, Limiter, QueueLayer, Rejection, limiter::Engine, observe::census::Site,
@@ -30,6 +36,14 @@ const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 /// - Waiting uploads are read ahead, so that they cannot block their HTTP/2 connection.
 /// - gRPC health checks and reflection have allowances of their own.
 ///
+/// A ceiling does two things more:
+///
+/// - It gives an [adaptive limit](crate::Limit::adaptive) each request's route: the method and
+///   axum's matched path (add it with `Router::layer`), the gRPC method, or a client's host.
+/// - On a server, it paces handlers that compute, unless its limiter is a fleet's. About 8 ms of
+///   their work starts for each worker in each turn of the scheduler. The rest wait in line, and
+///   are shed when it is full or has kept growing for about 200 ms.
+///
 /// ```
 /// use std::time::Duration;
 /// use axum::{Json, Router, http::StatusCode, response::IntoResponse, routing::get};
@@ -47,7 +61,8 @@ const DEFAULT_UPLOAD_BUDGET: usize = 64 << 20;
 /// A rate and a breaker hold no slot, and have only the settings that apply to them. Around a
 /// client, finish with [`client`](Self::client).
 ///
-/// Waiting needs a tokio runtime with its timer enabled, and so does refusing an HTTP/2 upload.
+/// A server needs a tokio runtime with its timer enabled, even if its limiter has no queue. A client
+/// needs one to wait.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HttpLayer<L> {
@@ -71,6 +86,8 @@ pub(super) struct Settings {
     pub(super) site: Site,
     pub(super) describe: Option<Describe>,
     pub(super) classify: Option<Classify>,
+    pub(super) classify_error: Option<ClassifyError>,
+    pub(super) cpu_times: Arc<CpuTimes>,
     pub(super) budget: Budget,
     pub(super) refusals: Refusals,
     pub(super) allowances: Allowances,
@@ -122,6 +139,8 @@ impl<L> HttpLayer<L> {
             is_client: false,
             describe: None,
             classify: None,
+            classify_error: None,
+            cpu_times: CpuTimes::new(),
             budget: Budget::new(DEFAULT_UPLOAD_BUDGET),
             refusals: Refusals::default(),
             allowances: Allowances::default(),

@@ -9,6 +9,7 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::adaptive::RouteId;
 use crate::observe::census::Site;
 
 /// A description of one request: how urgent it is, whose it is and how big.
@@ -31,6 +32,11 @@ pub struct Claim {
     pub(super) key: Option<Key>,
     pub(super) cost: usize,
     pub(super) deadline: Option<Instant>,
+    /// The route that the user named, and the one that it has been looked up as.
+    pub(super) route_name: Option<&'static str>,
+    pub(super) route: RouteId,
+    /// How long its handler is expected to compute, in microseconds, if that is worth counting.
+    pub(super) cpu: u32,
     /// It was counted as admitted on a slot that was reserved before it was described.
     pub(super) is_exchange: bool,
     /// The line that a dump shows for it. With none, that is where its limiter was made.
@@ -44,7 +50,17 @@ pub(super) struct Key(pub(super) NonZeroU64);
 impl Claim {
     /// Priority 0, no key, one slot and no deadline.
     pub const fn new() -> Self {
-        Self { priority: 0, key: None, cost: 1, deadline: None, is_exchange: false, site: None }
+        Self {
+            priority: 0,
+            key: None,
+            cost: 1,
+            deadline: None,
+            route_name: None,
+            route: RouteId(0),
+            cpu: 0,
+            is_exchange: false,
+            site: None,
+        }
     }
 
     /// Higher goes first, and evicts lower from a full queue. Running work is never disturbed.
@@ -70,6 +86,27 @@ impl Claim {
     /// refused at once with [`Reason::Cost`](crate::Reason::Cost).
     pub const fn cost(self, slots: usize) -> Self {
         Self { cost: if slots == 0 { 1 } else { slots }, ..self }
+    }
+
+    /// Names the kind of work. An [adaptive limit](crate::Limit::adaptive) judges each route on its
+    /// own, so that one which is overloaded does not make it refuse the others. A fixed limit takes
+    /// no notice.
+    ///
+    /// `.http()` finds the route for itself, from axum's matched path or the gRPC method. This
+    /// overrides that. A slot that is reserved before its request is known, as the plain layer does
+    /// under [`WhenFull::Wait`](crate::WhenFull::Wait), belongs to no route.
+    pub const fn route(self, name: &'static str) -> Self {
+        Self { route_name: Some(name), ..self }
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) const fn named_route(&self) -> Option<&'static str> {
+        self.route_name
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) const fn computing_for(self, micros: u32) -> Self {
+        Self { cpu: micros, ..self }
     }
 
     /// When the caller stops caring about the answer. Of two deadlines, the sooner holds.
@@ -102,6 +139,12 @@ impl Claim {
     /// Whether a free slot is all that it needs. A priority only matters in the queue.
     #[inline]
     pub(crate) fn is_simple(&self) -> bool {
+        self.is_one_slot() && self.route_name.is_none() && self.route.0 == 0 && self.cpu == 0
+    }
+
+    /// Whether its permit has nothing to give back but a slot.
+    #[inline]
+    pub(super) fn is_one_slot(&self) -> bool {
         self.key.is_none() && self.cost == 1 && self.deadline.is_none()
     }
 }

@@ -6,6 +6,8 @@ use std::{
 };
 
 use super::{
+    adapting::Sampler,
+    adaptive::Ending,
     berth::Home,
     claim::Claim,
     lane::Lane,
@@ -15,7 +17,6 @@ use super::{
     policy::{Queue, WhenFull},
     stall::Stalls,
     state::{Decision, Phase, State, Wants},
-    tenants::TenantId,
     waiter::Waiter,
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
         Level, Log, Meter, Report,
         census::{Listing, Site},
     },
-    slots::{EVERY_CALL, Take, Tell},
+    slots::{Take, Tell},
     sync::Mutex,
 };
 
@@ -46,11 +47,13 @@ pub(crate) struct Engine {
     pub(super) slots: Home,
     when_full: WhenFull,
     pub(crate) meter: Meter,
-    pub(super) is_adaptive: bool,
+    /// Set if the limit is adaptive.
+    pub(super) sampler: Option<Sampler>,
     pub(super) kind: Kind,
     #[cfg(feature = "task")]
     pub(super) annex: OnceLock<std::sync::Weak<dyn super::Annex>>,
     name: Arc<str>,
+    pub(super) this: std::sync::Weak<Self>,
     pub(super) listing: Listing,
     pub(super) log: Log,
     pub(super) stalls: OnceLock<Box<Stalls>>,
@@ -105,24 +108,19 @@ impl Engine {
     pub(super) fn assemble(
         kind: Kind,
         name: Arc<str>,
-        Checked { initial: limit, adaptation }: Checked,
+        Checked { initial, adapting }: Checked,
         when_full: WhenFull,
         meter: Meter,
         home: impl FnOnce(&std::sync::Weak<Self>, usize, &Meter) -> Home,
     ) -> Arc<Self> {
         let made_at = std::panic::Location::caller();
+        let limit = adapting.as_ref().map_or(initial, |adapting| adapting.limits.bounds().1);
         Arc::new_cyclic(|engine| {
             let slots = home(engine, limit, &meter);
-            slots.timed_share.store(if adaptation.is_some() { EVERY_CALL } else { 0 }, Relaxed);
             Self {
                 _padding: [0; 48],
-                is_adaptive: adaptation.is_some(),
-                state: Mutex::new(State::new(
-                    limit,
-                    when_full.queue(),
-                    slots.counts().0,
-                    adaptation,
-                )),
+                sampler: adapting.is_some().then(Sampler::default),
+                state: Mutex::new(State::new(limit, when_full.queue(), slots.counts().0, adapting)),
                 slots,
                 dropped: Default::default(),
                 aborted: Default::default(),
@@ -133,6 +131,7 @@ impl Engine {
                 annex: OnceLock::new(),
                 ledger: Ledger::default(),
                 listing: Listing::new(engine.clone() as _, made_at),
+                this: engine.clone(),
                 kind,
                 log: Log::default(),
                 when_full,
@@ -160,11 +159,17 @@ impl Engine {
         self.slots.has_a_free_slot()
     }
 
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn lot(&self) -> u8 {
+        self.slots.lot()
+    }
+
     /// The whole of a usual arrival. Callers try it apart from [`Self::arrive`] so that the permit
     /// stays in registers.
     #[inline(always)]
     pub(crate) fn take_free(self: &Arc<Self>, claim: &Claim) -> Option<Permit> {
-        if !claim.is_simple() || self.slots.take() != Take::Taken {
+        if !claim.is_simple() || self.counts_next() || self.slots.take() != Take::Taken {
             return None;
         }
         let permit = self.permit_for_a_free_slot(claim.site);
@@ -183,7 +188,7 @@ impl Engine {
     /// As [`Self::arrive`], but leaves it to the caller to report an admission.
     #[inline]
     pub(super) fn arrive_unreported(self: &Arc<Self>, claim: &Claim, wants: Wants) -> Arrival {
-        let take = if claim.is_simple() && wants.takes_a_free_slot() {
+        let take = if claim.is_simple() && wants.takes_a_free_slot() && !self.counts_next() {
             self.slots.take()
         } else {
             Take::Shut
@@ -208,9 +213,6 @@ impl Engine {
 
     #[inline]
     fn arrive_slowly(self: &Arc<Self>, claim: &Claim, wants: Wants, take: Take) -> Arrival {
-        if self.is_adaptive() && !(self.slots.is_open() && self.slots.has_room_for(claim.cost)) {
-            self.press();
-        }
         let is_short = || !wants.takes_a_free_slot() || !self.slots.has_room_for(claim.cost);
         let cannot_wait = matches!(wants, Wants::Now(_)) || self.when_full == WhenFull::Reject;
         let reclaimed =
@@ -219,15 +221,15 @@ impl Engine {
             return Arrival::Refused(self.refuse(Reason::Full));
         }
         let decision = self.step(|state, step| state.arrive(step, claim, wants));
-        self.carry_out(decision, claim, wants.lane())
+        self.carry_out(decision, claim)
     }
 
     #[inline]
-    fn carry_out(self: &Arc<Self>, decision: Decision, claim: &Claim, lane: Lane) -> Arrival {
+    fn carry_out(self: &Arc<Self>, decision: Decision, claim: &Claim) -> Arrival {
         match decision {
-            Decision::Admit(now) => Arrival::Admitted(
-                Permit::new(self.clone(), Share::of(claim, lane, now)).tracked(None, claim.site),
-            ),
+            Decision::Admit(share) => {
+                Arrival::Admitted(Permit::new(self.clone(), share).tracked(None, claim.site))
+            }
             Decision::Queue(id, now) => Arrival::Waiting(Waiter::new(self.clone(), id, now, claim)),
             Decision::Refuse(reason) if claim.is_exchange => Arrival::Refused(self.abort(reason)),
             Decision::Refuse(reason) => Arrival::Refused(self.refuse(reason)),
@@ -235,24 +237,25 @@ impl Engine {
     }
 
     /// Trades a slot that was reserved before its request was known for what the request claims.
-    /// If that is more than is free, it waits ahead of everyone and holds nothing meanwhile.
+    /// If that is more than is free, it waits ahead of everyone and holds nothing meanwhile. It stays
+    /// on the route of the reservation, or a full route would not hold back the next one.
     pub(crate) fn exchange(self: &Arc<Self>, reserved: Arrival, claim: &Claim) -> Arrival {
-        match reserved {
-            Arrival::Admitted(permit) if !claim.is_simple() => permit.forget(),
+        let share = match reserved {
+            Arrival::Admitted(permit) if !claim.is_one_slot() => permit.forget(),
             Arrival::Admitted(permit) => {
                 return Arrival::Admitted(permit.taken_over_at(claim.site));
             }
             reserved => return reserved,
-        }
+        };
         self.count_permits(1, 0);
-        let claim = &Claim { priority: i8::MAX, is_exchange: true, ..*claim };
+        let claim = &Claim { priority: i8::MAX, is_exchange: true, route_name: None, ..*claim };
         let decision = self.step(|state, step| {
             // First, or a newcomer could take the slot in between.
             state.shut_gate(step.slots);
-            state.give_back(step.slots, TenantId { lane: Lane::SLOTS, key: None }, 1);
+            state.give_back(step, Share { unless_told: Ending::Ignored, ..share });
             state.arrive(step, claim, Wants::SLOT)
         });
-        self.carry_out(decision, claim, Lane::SLOTS)
+        self.carry_out(decision, claim)
     }
 
     /// A slot now, or a refusal.
@@ -278,12 +281,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn release(&self, Share { tenant, cost, term }: Share) {
+    pub(super) fn release(&self, share: Share) {
         self.count_permits(1, 0);
-        self.step(|state, step| {
-            term.inspect(|&(since, deadline)| state.holds.record(step.now, since, deadline));
-            state.give_back(step.slots, tenant, cost);
-        });
+        self.step(|state, step| state.give_back(step, share));
     }
 
     /// The meter reads a berth's permits for itself.
@@ -301,7 +301,7 @@ impl Engine {
 
     pub(crate) fn set_limit(&self, limit: usize) -> Result<(), ConfigError> {
         if self.is_adaptive() {
-            return self.resume_from(limit);
+            return self.restart_from(limit);
         }
         #[cfg(feature = "redis")]
         if self.propose_limit(limit) {
@@ -363,7 +363,7 @@ impl Engine {
         let state = self.state.lock();
         let drops = self.dropped.each_ref().map(|count| count.load(Relaxed));
         Stats {
-            limit: state.limit,
+            limit: state.shown_limit(),
             in_flight: state.in_flight(&self.slots),
             uncollected: state.uncollected + state.called,
             queued: state.waiters.queued() + annexed,

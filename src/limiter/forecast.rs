@@ -189,7 +189,7 @@ impl State {
         lane: Lane,
     ) -> bool {
         let ahead =
-            if self.next_end() == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
+            if self.next_end(lane) == End::Oldest { self.waiters.ahead_of(claim, lane) } else { 0 };
         let wait = self.pace.time_for(now, ahead);
         ahead > 0 && wait.saturating_add(self.holds.least(now, deadline - now)) > deadline - now
     }

@@ -8,7 +8,13 @@ use std::{
     task::{Wake, Waker},
 };
 
-use super::{engine::Engine, list::Id, state::State, wait_list::Standing};
+use super::{
+    adaptive::{MOST_ROUTES, RouteId},
+    engine::Engine,
+    list::Id,
+    state::State,
+    wait_list::Standing,
+};
 use crate::{slots::Slots, wake::wake};
 
 /// What a waiter waits for: one of the limiter's slots, or its turn at one outside resource.
@@ -19,16 +25,41 @@ use crate::{slots::Slots, wake::wake};
 pub(crate) struct Lane(pub(super) u64);
 
 impl Lane {
+    /// Under an adaptive limit, the first of a lane for each route.
     pub(crate) const SLOTS: Self = Self(0);
+    /// For those who wait for the runtime to catch up, before they ask for a slot.
+    pub(super) const CPU: Self = Self(MOST_ROUTES as u64);
+
+    /// Whether the engine ends its waits, and not an outside resource.
+    #[inline]
+    pub(super) fn is_for_slots(self) -> bool {
+        self <= Self::CPU
+    }
+
+    /// The lanes of outside resources are kept in one line, with the first.
+    #[inline]
+    pub(super) fn line(self) -> Self {
+        if self.is_for_slots() { self } else { Self::SLOTS }
+    }
+
+    pub(super) fn route(self) -> RouteId {
+        RouteId(self.0 as u16)
+    }
 
     pub(crate) fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
+        static NEXT: AtomicU64 = AtomicU64::new(Lane::CPU.0 + 1);
         Self(NEXT.fetch_add(1, Relaxed))
     }
 
     /// The waker to give the lane's resource. It calls whoever is at the front by then.
     pub(crate) fn usher(self, engine: &Arc<Engine>) -> Waker {
         Arc::new(Usher { engine: Arc::downgrade(engine), lane: self }).into()
+    }
+}
+
+impl From<RouteId> for Lane {
+    fn from(route: RouteId) -> Self {
+        Self(route.0.into())
     }
 }
 

@@ -128,6 +128,7 @@ impl Inspect for Engine {
             known += usize::from(entry.standing == Standing::Answered(Ok(())));
         }
         census.add_untracked(Role::Holding, self.slots.counts().1.saturating_sub(known));
+        census.routes = state.describe_routes();
         drop(state);
         self.annexed(Some(census));
         self.stalls.get().inspect(|stalls| stalls.count(census));

@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZeroUsize};
 
-use super::adaptive::Adaptation;
+use super::adapting::Adapting;
 use crate::dump::Kind;
 
 const DEFAULT_MAX: usize = 4096;
@@ -26,9 +26,13 @@ impl Limit {
 
     /// A limit that finds the capacity of whatever it protects, and follows it up and down.
     ///
-    /// It looks for the load past which latency rises. It starts at 4, stays between 1 and 4096
-    /// unless given other bounds, and moves only while it is in use. Pair it with
-    /// [`Queue::adaptive`](crate::Queue::adaptive), which holds requests while it learns.
+    /// Each [route](crate::Claim::route) has a limit of its own, which starts at 4 or less and rises
+    /// with demand. When its calls slow down or fail, the limit is cut. A cut that does not help is
+    /// undone. If it does help, the limit follows the capacity until the overload is over. Routes
+    /// that slow down together share one limit.
+    ///
+    /// It tells up to 256 routes apart, by names of up to 200 bytes. Other calls share one route.
+    /// Pair it with [`Queue::adaptive`](crate::Queue::adaptive), which holds requests while it learns.
     ///
     /// ```
     /// # use tower_bounded::{Limit, Limiter, Queue};
@@ -45,12 +49,14 @@ impl Limit {
         Self { fixed: None, min: None, max: None, per_key: None }
     }
 
-    /// The least that an adaptive limit may be.
+    /// The least that an adaptive limit gives each route, or each set of routes that share a limit.
+    /// No route starts lower. The default is 1.
     pub const fn min(self, slots: usize) -> Self {
         Self { min: Some(slots), ..self }
     }
 
-    /// The most that an adaptive limit may be.
+    /// The most that an adaptive limit admits on all routes together, open streams included. The
+    /// default is 4096, or [`min`](Self::min) if that is more.
     pub const fn max(self, slots: usize) -> Self {
         Self { max: Some(slots), ..self }
     }
@@ -67,12 +73,12 @@ impl Limit {
 #[derive(Debug)]
 pub(crate) struct Checked {
     pub(super) initial: usize,
-    pub(super) adaptation: Option<Box<Adaptation>>,
+    pub(super) adapting: Option<Box<Adapting>>,
 }
 
 impl From<usize> for Checked {
     fn from(initial: usize) -> Self {
-        Self { initial, adaptation: None }
+        Self { initial, adapting: None }
     }
 }
 
@@ -91,8 +97,8 @@ impl Limit {
             None if min == 0 || max == 0 => Err(Problem::ZeroBound),
             None if min > max => Err(Problem::CrossedBounds { min, max }),
             None => {
-                let adaptation = Box::new(Adaptation::new(min..=max));
-                Ok(Checked { initial: adaptation.limit(), adaptation: Some(adaptation) })
+                let adapting = Box::new(Adapting::new(min, max));
+                Ok(Checked { initial: adapting.limits.limit(), adapting: Some(adapting) })
             }
         }
     }

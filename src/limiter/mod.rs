@@ -1,14 +1,18 @@
 //! The admission engine, and [`Limiter`], its plainest front. Nothing here knows Tower or HTTP.
 
 mod acquire;
+mod adapting;
 mod adaptive;
 mod alarm;
 #[cfg(feature = "task")]
 mod annex;
+mod backlog;
 mod berth;
 mod claim;
+mod cpu;
 mod drain;
 mod engine;
+mod expiry;
 mod forecast;
 mod lane;
 #[cfg(feature = "redis")]
@@ -18,6 +22,7 @@ mod limit;
 pub(crate) mod list;
 #[cfg(test)]
 mod models;
+mod pacing;
 mod permit;
 mod policy;
 #[cfg(feature = "http")]
@@ -30,6 +35,7 @@ mod step;
 #[cfg(feature = "task")]
 mod tasks;
 mod tenants;
+mod trend;
 mod wait_list;
 mod waiter;
 
@@ -206,8 +212,9 @@ impl Limiter {
     /// Changes the limit. Raising it admits waiters at once. Lowering it stops nothing that is
     /// running: nothing is admitted until enough has ended.
     ///
-    /// An adaptive limit forgets what it has learnt, and goes on adapting from here. On a fleet's
-    /// limiter it is what this process says that the whole fleet's limit is.
+    /// An adaptive limit forgets what it has learnt, and starts every [route](Claim::route) again
+    /// from `limit`, so their sum can be higher. On a fleet's limiter it is what this process says
+    /// that the whole fleet's limit is.
     ///
     /// # Errors
     /// If `limit` is 0, or outside an adaptive limit's bounds. The limit is then unchanged.

@@ -5,7 +5,7 @@ use std::{fmt, mem::ManuallyDrop, sync::Arc};
 use tokio::time::Instant;
 
 use super::{
-    adaptive::{Ending, Outcome, Stopwatch},
+    adaptive::{CallId, Ending, Outcome},
     berth::Berth,
     claim::Claim,
     engine::Engine,
@@ -41,29 +41,45 @@ enum Held {
     Owned(Arc<Engine>),
     /// Boxed, so that the usual permit stays two words.
     Share(Box<(Arc<Engine>, Share)>),
-    /// One of the others, in a sample for an adaptive limit.
-    Timed(Box<Stopwatch>),
     Tracked(Box<Tracked>),
     Forgotten,
 }
 
 /// What a permit that is not simple must give back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Share {
     pub(super) tenant: TenantId,
     pub(super) cost: usize,
     /// When it was admitted and its deadline, if it has one.
     pub(super) term: Option<(Instant, Instant)>,
+    /// Set if an adaptive limit counts it.
+    pub(super) call: Option<CallId>,
+    /// How that call has ended, if the permit is dropped before anyone says.
+    pub(super) unless_told: Ending,
 }
 
 impl Share {
+    const ONE_SLOT: Self = Self {
+        tenant: TenantId { lane: Lane::SLOTS, key: None },
+        cost: 1,
+        term: None,
+        call: None,
+        unless_told: Ending::Ignored,
+    };
+
     #[inline]
-    pub(super) fn of(claim: &Claim, lane: Lane, admitted: Instant) -> Option<Self> {
-        let tenant = TenantId { lane, key: claim.key };
-        (!claim.is_simple()).then_some(Self {
-            tenant,
+    pub(super) fn of(
+        claim: &Claim,
+        lane: Lane,
+        admitted: Instant,
+        call: Option<CallId>,
+    ) -> Option<Self> {
+        (!claim.is_one_slot() || call.is_some()).then_some(Self {
+            tenant: TenantId { lane, key: claim.key },
             cost: claim.cost,
             term: Some(admitted).zip(claim.deadline),
+            call,
+            ..Self::ONE_SLOT
         })
     }
 }
@@ -93,57 +109,50 @@ impl Permit {
     /// A permit that is dropped without this counts as a success, even if its work was cancelled.
     /// [`Limiter::run`](crate::Limiter::run) and the layers know the difference.
     ///
-    /// Record [`Outcome::Ignored`] at the start of a long stream, and the limit makes room for it.
+    /// Record [`Outcome::Ignored`] at the start of a long stream. It then counts against the limit's
+    /// [`max`](crate::Limit::max), and no longer against its route's limit.
     pub fn record(&self, outcome: Outcome) {
-        self.stop_timing(|| outcome.into());
-        if outcome == Outcome::Ignored {
-            self.rest();
-        }
+        self.end_call(outcome.into(), outcome == Outcome::Ignored);
     }
 
-    /// The work starts now. An adaptive limiter may time it.
+    /// The work starts now. This is how it has ended, if the permit is dropped before anyone says.
     #[inline(always)]
-    pub(crate) fn timed(self, unless_told: Ending) -> Self {
-        match *self.0 {
-            Held::Light(berth) if !berth.slots.wants_timing() => self,
-            _ => self.timed_slowly(unless_told),
+    pub(crate) fn timed(mut self, unless_told: Ending) -> Self {
+        if !matches!(*self.0, Held::Light(_)) {
+            self.assume(unless_told);
         }
+        self
     }
 
     #[inline(never)]
-    fn timed_slowly(self, unless_told: Ending) -> Self {
-        let if_wanted = |engine: &Arc<Engine>| engine.slots.wants_timing().then(|| engine.clone());
-        let engine = match &*self.0 {
-            Held::Light(berth) => berth.engine(),
-            Held::Owned(engine) => if_wanted(engine),
-            Held::Share(share) => if_wanted(&share.0),
-            Held::Tracked(tracked) => if_wanted(&tracked.mark().engine),
-            Held::Timed(stopwatch) => {
-                stopwatch.assume(unless_told);
-                None
+    fn assume(&mut self, unless_told: Ending) {
+        match &mut *self.0 {
+            Held::Share(share) => share.1.unless_told = unless_told,
+            Held::Tracked(tracked) => {
+                tracked.permit.iter_mut().for_each(|permit| permit.assume(unless_told));
             }
-            Held::Forgotten => None,
-        };
-        let Some(engine) = engine else { return self };
-        Self::of(Held::Timed(Stopwatch::start(engine, self, unless_told)))
+            Held::Light(_) | Held::Owned(_) | Held::Forgotten => {}
+        }
     }
 
-    #[cfg(feature = "http")]
+    /// Whether an adaptive limit wants to hear how it ends.
+    #[inline]
     pub(crate) fn is_timed(&self) -> bool {
-        matches!(*self.0, Held::Timed(_))
+        !matches!(*self.0, Held::Light(_))
+            && self.share().is_some_and(|share| share.1.call.is_some())
     }
 
     #[inline]
     pub(crate) fn stop_timing(&self, ending: impl FnOnce() -> Ending) {
-        if let Held::Timed(stopwatch) = &*self.0 {
-            stopwatch.stop(ending());
+        if self.is_timed() {
+            self.end_call(ending(), false);
         }
     }
 
-    /// From now on, its work is no load on what an adaptive limit protects.
-    pub(crate) fn rest(&self) {
-        if let Held::Timed(stopwatch) = &*self.0 {
-            stopwatch.rest();
+    /// With `rests`, what is left of its work is no load on what an adaptive limit protects.
+    pub(crate) fn end_call(&self, ending: Ending, rests: bool) {
+        if let Some((engine, Share { call: Some(call), .. })) = self.share() {
+            engine.end_call(*call, ending, rests);
         }
     }
 
@@ -153,12 +162,14 @@ impl Permit {
         Self::of(Held::Forgotten)
     }
 
-    /// Ends a simple permit whose slot the caller gives back itself.
-    pub(super) fn forget(mut self) {
+    /// Ends a permit whose slots the caller gives back itself.
+    pub(super) fn forget(mut self) -> Share {
+        let share = self.share().map_or(Share::ONE_SLOT, |share| share.1);
         if let Held::Tracked(tracked) = &mut *self.0 {
-            tracked.permit.take().into_iter().for_each(Self::forget);
+            tracked.permit.take().map(Self::forget);
         }
         *self.0 = Held::Forgotten;
+        share
     }
 
     /// Enters it in its engine's ledger, if holders are being tracked. `engine` spares a look-up.
@@ -189,16 +200,12 @@ impl Permit {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.share()?.term.map(|(_, deadline)| deadline)
+        self.share()?.1.term.map(|(_, deadline)| deadline)
     }
 
-    pub(super) fn cost(&self) -> usize {
-        self.share().map_or(1, |share| share.cost)
-    }
-
-    fn share(&self) -> Option<&Share> {
+    fn share(&self) -> Option<&(Arc<Engine>, Share)> {
         match &*self.0 {
-            Held::Share(share) => Some(&share.1),
+            Held::Share(share) => Some(share),
             Held::Tracked(tracked) => tracked.permit.as_ref()?.share(),
             _ => None,
         }
@@ -211,7 +218,6 @@ impl Permit {
             Held::Owned(engine) => engine.clone(),
             Held::Share(share) => share.0.clone(),
             Held::Tracked(tracked) => tracked.mark().engine.clone(),
-            Held::Timed(stopwatch) => stopwatch.engine.clone(),
             Held::Forgotten => unreachable!("it is only ever dropped"),
         }
     }
@@ -234,7 +240,7 @@ impl Held {
             Self::Light(berth) => berth.release(),
             Self::Owned(engine) => engine.release_one(),
             Self::Share(share) => share.0.release(share.1),
-            Self::Timed(_) | Self::Tracked(_) | Self::Forgotten => {}
+            Self::Tracked(_) | Self::Forgotten => {}
         }
     }
 }

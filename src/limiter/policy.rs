@@ -92,6 +92,10 @@ impl Queue {
     /// waits past [`max_wait`](Self::max_wait), or without one past 30 s or 64 service times,
     /// whichever is longer.
     ///
+    /// Under an [adaptive limit](crate::Limit::adaptive), each route has a line of its own, and
+    /// they share `capacity`. A healthy route sheds nobody as stale, unless the limit's `max` is
+    /// reached.
+    ///
     /// Waiting needs a tokio runtime with its timer enabled, and panics without one.
     pub const fn adaptive(capacity: usize) -> Self {
         Self { order: Order::Adaptive, ..Self::lifo(capacity) }

@@ -29,7 +29,7 @@ impl Claim {
 
     /// Each key waits in a lane of its own, so that one whose rate is used up holds up no other.
     pub(crate) fn lane(&self) -> Lane {
-        Lane(self.hashed_key().unwrap_or(2))
+        Lane(self.hashed_key().unwrap_or(0) | 1 << 63)
     }
 }
 

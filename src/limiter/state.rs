@@ -9,16 +9,19 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::{
-    adaptive::{Adaptation, Backlog},
+    adapting::Adapting,
+    adaptive::CallId,
     alarm::Alarms,
     claim::Claim,
+    cpu::CpuBudget,
     forecast::{Holds, Pace},
     lane::Lane,
     list::Id,
+    permit::Share,
     policy::{End, Order, Queue},
     step::{Notice, Step},
     tenants::TenantId,
-    wait_list::{Shedding, Standing, WaitList},
+    wait_list::{Entry, Shedding, Standing, WaitList},
 };
 use crate::{Reason, slots::Slots};
 
@@ -55,7 +58,7 @@ impl Wants {
 }
 
 pub(super) enum Decision {
-    Admit(Instant),
+    Admit(Option<Share>),
     Queue(Id, Instant),
     Refuse(Reason),
 }
@@ -76,15 +79,14 @@ pub(super) struct State {
     pub(super) uncollected: usize,
     /// Waiters that are [`Standing::Called`].
     pub(super) called: usize,
-    /// A costly waiter whose turn has come. Slots are saved for it, or small ones would starve it.
-    saving_for: Option<Id>,
-    /// Nobody expires before this, which spares most steps from working it out.
-    no_expiry_before: Option<Instant>,
     pub(super) holds: Holds,
     pub(super) pace: Pace,
-    pub(super) adaptation: Option<Box<Adaptation>>,
-    /// Set if the queue is adaptive.
-    pub(super) backlog: Option<Box<Backlog>>,
+    /// Set if the limit is adaptive. `limit` is then its maximum.
+    pub(super) adapting: Option<Box<Adapting>>,
+    /// Set once a handler has been seen to compute.
+    pub(super) cpu: Option<Box<CpuBudget>>,
+    /// Someone could have a slot, were the budget not spent.
+    pub(super) is_holding_for_cpu: bool,
     /// Set if the slots are a fleet's.
     #[cfg(feature = "redis")]
     pub(super) lease: Option<Box<super::leased::Lease>>,
@@ -98,7 +100,7 @@ impl State {
         limit: usize,
         queue: Queue,
         phantoms: u64,
-        adaptation: Option<Box<Adaptation>>,
+        adapting: Option<Box<Adapting>>,
     ) -> Self {
         Self {
             limit,
@@ -111,12 +113,11 @@ impl State {
             phantoms,
             uncollected: 0,
             called: 0,
-            saving_for: None,
-            no_expiry_before: None,
             holds: Holds::default(),
             pace: Pace::default(),
-            adaptation,
-            backlog: (queue.order == Order::Adaptive).then(Box::default),
+            adapting,
+            cpu: None,
+            is_holding_for_cpu: false,
             #[cfg(feature = "redis")]
             lease: None,
             waiters: WaitList::default(),
@@ -129,14 +130,29 @@ impl State {
         slots.counts().1 + self.surplus
     }
 
+    /// The limit as users see it.
+    #[inline]
+    pub(super) fn shown_limit(&self) -> usize {
+        self.adapting.as_ref().map_or(self.limit, |adapting| adapting.limits.limit())
+    }
+
+    /// The highest cost that can ever be admitted.
+    #[inline]
+    fn most_cost(&self) -> usize {
+        #[cfg(feature = "redis")]
+        if let Some(lease) = &self.lease {
+            return lease.limit;
+        }
+        self.limit
+    }
+
     pub(super) fn common_held(&self, slots: &Slots) -> usize {
         self.in_flight(slots).saturating_sub(self.held_by_keys)
     }
 
     #[inline]
     pub(super) fn arrive(&mut self, step: &mut Step<'_>, claim: &Claim, wants: Wants) -> Decision {
-        let lane = wants.lane();
-        if let Some(reason) = self.turns_away(step, claim, lane) {
+        if let Some(reason) = self.turns_away(step, claim) {
             return Decision::Refuse(reason);
         }
         #[cfg(feature = "redis")]
@@ -144,14 +160,25 @@ impl State {
         {
             return Decision::Refuse(reason);
         }
+        let claim = &self.find_route(step.now, claim);
+        if claim.cpu > 0 && self.is_short_of_cpu(step) {
+            return self.join(step, claim, Lane::CPU);
+        }
+        self.spare_a_refusal(step, claim, wants);
         let front = if claim.is_exchange { None } else { self.dispatch(step) };
-        let is_next = front.is_none_or(|front| claim.priority > self.waiters[front].claim.priority);
+        let lane = if self.adapting.is_some() { claim.route.into() } else { wants.lane() };
+        let own_front = self.adapting.as_ref().and_then(|_| self.front(step.slots, lane));
+        let is_next = claim.is_exchange
+            || front
+                .iter()
+                .chain(&own_front)
+                .all(|&id| claim.priority > self.waiters[id].claim.priority);
         if wants.takes_a_free_slot()
             && is_next
-            && self.take(step, claim.cost, TenantId { lane, key: claim.key })
+            && let Some(call) = self.take(step, claim, lane, step.now, self.waiters.len_of(lane))
         {
             self.phantoms += u64::from(claim.is_exchange);
-            return Decision::Admit(step.now);
+            return Decision::Admit(Share::of(claim, lane, step.now, call));
         }
         if self.phase == Phase::Closed {
             return Decision::Refuse(Reason::Closed);
@@ -162,26 +189,51 @@ impl State {
         if claim.deadline.is_some_and(|at| self.cannot_get_through(step.now, at, claim, lane)) {
             return Decision::Refuse(Reason::Deadline);
         }
-        if self.waiters.len() >= self.queue.capacity {
-            let (overflow, common_held) = (self.queue.overflow, self.common_held(step.slots));
-            let shedding = Shedding { overflow, spared: self.saving_for, common_held };
-            match self.waiters.victim(claim, lane, shedding) {
-                Some(victim) => self.answer(step, victim, Err(Reason::Evicted)),
-                None => return Decision::Refuse(Reason::Full),
-            }
+        self.join(step, claim, lane)
+    }
+
+    #[inline]
+    fn join(&mut self, step: &mut Step<'_>, claim: &Claim, lane: Lane) -> Decision {
+        if !self.make_place(step, claim, lane) {
+            return Decision::Refuse(Reason::Full);
         }
         if self.waiters.len() == 0 {
             self.pace.resume(step.now);
         }
-        if let Some(backlog) = &mut self.backlog {
-            backlog.join();
-        }
+        self.note_joining(lane);
         Decision::Queue(self.waiters.push(*claim, lane, step.now), step.now)
+    }
+
+    /// Whether one more can wait for a slot.
+    #[inline]
+    pub(super) fn has_a_place(&self) -> bool {
+        self.waiters.len() - self.waiters.len_of(Lane::CPU) < self.queue.capacity
+    }
+
+    /// Evicts someone if that is what it takes, and the policy allows it. False if there is no place.
+    #[inline]
+    pub(super) fn make_place(&mut self, step: &mut Step<'_>, claim: &Claim, lane: Lane) -> bool {
+        if if lane == Lane::CPU { self.has_a_place_for_cpu(step) } else { self.has_a_place() } {
+            return true;
+        }
+        let (overflow, common_held) = (self.queue.overflow, self.common_held(step.slots));
+        let victim = self.waiters.victim(claim, lane, Shedding { overflow, common_held });
+        // One who waits for the CPU has no place in the queue to give.
+        let victim = match victim {
+            Some(id) if lane != Lane::CPU && self.waiters[id].lane == Lane::CPU => {
+                let oldest =
+                    self.waiters.longest_lane().and_then(|lane| self.waiters.oldest_in(lane));
+                let bar = i16::from(claim.priority) + i16::from(overflow == End::Oldest);
+                oldest.filter(|&id| i16::from(self.waiters[id].claim.priority) < bar)
+            }
+            victim => victim,
+        };
+        victim.inspect(|&victim| self.answer(step, victim, Err(Reason::Evicted))).is_some()
     }
 
     /// The refusals that do not depend on who is waiting.
     #[inline]
-    fn turns_away(&mut self, step: &Step<'_>, claim: &Claim, lane: Lane) -> Option<Reason> {
+    fn turns_away(&mut self, step: &Step<'_>, claim: &Claim) -> Option<Reason> {
         // An exchange is no newcomer.
         if self.phase != Phase::Open && !claim.is_exchange {
             return Some(Reason::Closed);
@@ -195,9 +247,8 @@ impl State {
         {
             return Some(Reason::Deadline);
         }
-        let key_limit = self.key_limit.filter(|_| claim.key.is_some())?;
-        let tenant = self.waiters.tenants.get(TenantId { lane, key: claim.key });
-        let claimed = tenant.map_or(0, |tenant| tenant.wanted + tenant.held as u128);
+        let (key_limit, key) = self.key_limit.zip(claim.key)?;
+        let claimed = self.waiters.tenants.claimed_by(key);
         if claim.cost > key_limit {
             return Some(Reason::Cost);
         }
@@ -205,18 +256,24 @@ impl State {
     }
 
     /// Drops those who have waited too long, and gives free slots to the rest. Returns who is
-    /// left at the front.
+    /// next for one.
     #[inline(always)]
     pub(super) fn dispatch(&mut self, step: &mut Step<'_>) -> Option<Id> {
-        let is_due = || self.no_expiry_before.is_none_or(|at| at <= step.now);
-        if (self.queue.max_wait.is_some() || self.backlog.is_some()) && is_due() {
-            self.expire(step);
+        if self.waiters.len() == 0 {
+            return None;
         }
+        self.expire(step);
         loop {
-            let id = self.front(step.slots, Lane::SLOTS)?;
+            let next = match self.adapting {
+                None => self.front(step.slots, Lane::SLOTS),
+                Some(_) => self.next_of_any_route(step),
+            };
             let is_stuck = self.gate_shut && !step.slots.has_room_for(1);
-            if is_stuck && self.waiters[id].claim.is_simple() || !self.move_along(step, id) {
-                return Some(id);
+            let has_moved = next.is_some_and(|id| {
+                !(is_stuck && self.waiters[id].claim.is_one_slot()) && self.move_along(step, id)
+            });
+            if !(has_moved || self.cpu.is_some() && self.pass_one_for_cpu(step)) {
+                return next;
             }
         }
     }
@@ -234,64 +291,35 @@ impl State {
                 return false;
             }
             self.waiters.set_aside(id);
+        } else if step.slots.has_room_for(1) && self.holds_for_cpu(step, id) {
+            return false;
         } else if !self.admit(step, id) {
             if cost > 1 && step.slots.has_room_for(1) {
-                self.saving_for = Some(id);
+                self.waiters.line_mut(self.waiters[id].lane).saving_for = Some(id);
             }
             return false;
         }
         true
     }
 
-    #[inline(never)]
-    fn expire(&mut self, step: &mut Step<'_>) {
-        self.no_expiry_before = None;
-        while let Some((oldest, expiry)) = self.next_expiry() {
-            if step.now < expiry {
-                let since = self.waiters.oldest().map(|oldest| self.waiters[oldest].since);
-                let soonest = self.backlog.as_ref().zip(since);
-                let soonest =
-                    soonest.map(|(backlog, since)| backlog.soonest_expiry(step.now, since));
-                self.no_expiry_before = Some(expiry.min(soonest.unwrap_or(expiry)));
-                return;
-            }
-            self.answer(step, oldest, Err(Reason::Timeout));
-        }
-    }
-
-    /// The oldest waiter, and when the queue gives up on it.
+    /// The end of a lane's rows that is served.
     #[inline]
-    pub(super) fn next_expiry(&self) -> Option<(Id, Instant)> {
-        let oldest = self.waiters.oldest()?;
-        let (max_wait, since) = (self.queue.max_wait, |id| self.waiters[id].since);
-        let Some(backlog) = &self.backlog else {
-            return Some((oldest, since(oldest).checked_add(max_wait?)?));
-        };
-        // One that slots are saved for is never stale: saving up takes that long.
-        let is_saved = |id| self.saving_for == Some(id);
-        let next = self.waiters.next_oldest(oldest).filter(|_| is_saved(oldest));
-        let expiry = |id| Some((id, backlog.expiry(since(id), max_wait, !is_saved(id))?));
-        [oldest].into_iter().chain(next).filter_map(expiry).min_by_key(|&(_, at)| at)
-    }
-
-    /// The end of a row that is served.
-    #[inline]
-    pub(super) fn next_end(&self) -> End {
-        let is_standing = || self.backlog.as_ref().is_some_and(|backlog| backlog.is_standing());
-        match self.queue.order {
-            Order::Lifo => End::Newest,
-            Order::Adaptive if is_standing() => End::Newest,
-            Order::Fifo | Order::Adaptive => End::Oldest,
+    pub(super) fn next_end(&self, lane: Lane) -> End {
+        match self.waiters.line(lane).and_then(|line| line.backlog.as_ref()) {
+            Some(backlog) if backlog.is_standing() => End::Newest,
+            None if self.queue.order == Order::Lifo => End::Newest,
+            _ => End::Oldest,
         }
     }
 
     #[inline(always)]
     pub(super) fn front(&self, slots: &Slots, lane: Lane) -> Option<Id> {
-        let end = self.next_end();
+        let end = self.next_end(lane);
         let next =
             self.waiters.tenants.to_serve(lane, end, || self.common_held(slots))?.end(end)?;
         let priority = |id| self.waiters[id].claim.priority;
-        Some(self.saving_for.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
+        let saved = self.waiters.line(lane)?.saving_for;
+        Some(saved.filter(|&saved| priority(saved) >= priority(next)).unwrap_or(next))
     }
 
     /// Passes the front of a lane to the next in line.
@@ -303,28 +331,28 @@ impl State {
     /// Gives a waiter its slots, if they are free.
     #[inline]
     pub(super) fn admit(&mut self, step: &mut Step<'_>, id: Id) -> bool {
-        let (cost, tenant) = (self.waiters[id].claim.cost, self.waiters[id].tenant());
-        let fits = self.take(step, cost, tenant);
-        if fits {
-            self.uncollected += cost;
-            self.answer(step, id, Ok(()));
-        }
-        fits
+        let Entry { claim, lane, since, .. } = self.waiters[id];
+        let Some(call) = self.take(step, &claim, lane, since, self.waiters.len_of(lane) - 1) else {
+            return false;
+        };
+        self.waiters[id].call = call;
+        self.uncollected += claim.cost;
+        self.answer(step, id, Ok(()));
+        true
     }
 
     #[inline]
     pub(super) fn answer(&mut self, step: &mut Step<'_>, id: Id, answer: Result<(), Reason>) {
         if let Err(Reason::Cancelled | Reason::Timeout | Reason::Deadline) = answer {
-            self.note_giving_up(step.now, id);
+            self.note_giving_up(step, id, answer == Err(Reason::Cancelled));
         }
         let was_trying = self.stand_down(id);
         self.waiters.answer(id, answer);
-        self.saving_for.take_if(|saved| *saved == id);
         #[cfg(feature = "redis")]
         if self.lease.is_some() && matches!(answer, Err(Reason::Timeout | Reason::Deadline)) {
             self.keep_place(step, self.waiters[id].claim.cost);
         }
-        self.pace.depart(step.now, self.waiters.len(), self.limit);
+        self.pace.depart(step.now, self.waiters.len(), self.shown_limit());
         let entry = &mut self.waiters[id];
         let since = std::mem::replace(&mut entry.since, step.now);
         let ended = if entry.claim.is_exchange {
@@ -341,33 +369,55 @@ impl State {
         }
     }
 
+    /// Takes a claim's slots, if they are free. An adaptive limit then counts it as a call.
     #[inline]
-    fn take(&mut self, step: &mut Step<'_>, cost: usize, tenant: TenantId) -> bool {
+    fn take(
+        &mut self,
+        step: &mut Step<'_>,
+        claim: &Claim,
+        lane: Lane,
+        arrived: Instant,
+        others_waiting: usize,
+    ) -> Option<Option<CallId>> {
+        let cost = claim.cost;
+        if !self.route_has_room(lane, cost) {
+            return None;
+        }
         self.shut_gate(step.slots);
-        let room = self
-            .adaptation
-            .as_ref()
-            .map_or(cost, |adaptation| adaptation.room_for(cost, self.limit));
-        if !step.slots.take_locked(room) {
-            return false;
+        if !step.slots.take_locked(cost) {
+            return None;
         }
         step.taken += 1;
         if cost > 1 {
             self.surplus += cost - 1;
             self.publish_room(step.slots);
         }
-        if tenant.key.is_some() {
+        if claim.key.is_some() {
             self.held_by_keys += cost;
-            self.waiters.tenants.update(tenant, |tenant| tenant.held += cost);
+            self.waiters
+                .tenants
+                .update(TenantId { lane, key: claim.key }, |tenant| tenant.held += cost);
         }
-        true
+        if let Some(cpu) = &mut self.cpu {
+            cpu.charge(claim.cpu);
+        }
+        Some(self.adapting.as_deref_mut().map(|adapting| {
+            let now = adapting.seconds(step.now);
+            let waited = now - adapting.seconds(arrived);
+            adapting.limits.start(now, claim.route, cost, waited, others_waiting > 0)
+        }))
     }
 
     /// Returns the slots of a permit that is not simple.
-    pub(super) fn give_back(&mut self, slots: &Slots, tenant: TenantId, cost: usize) {
-        let _visiting_the_lock_already = slots.give_back();
+    pub(super) fn give_back(&mut self, step: &Step<'_>, share: Share) {
+        let Share { tenant, cost, term, call, unless_told } = share;
+        term.inspect(|&(since, deadline)| self.holds.record(step.now, since, deadline));
+        if let Some(call) = call {
+            self.release_call(step, call, unless_told);
+        }
+        let _visiting_the_lock_already = step.slots.give_back();
         self.surplus -= cost - 1;
-        self.publish_room(slots);
+        self.publish_room(step.slots);
         if tenant.key.is_some() {
             self.held_by_keys -= cost;
             self.waiters.tenants.update(tenant, |tenant| tenant.held -= cost);
@@ -395,9 +445,11 @@ impl State {
     #[inline]
     pub(super) fn settle(&mut self, step: &mut Step<'_>) {
         let needs_the_gate = self.dispatch(step).is_some();
-        if self.backlog.is_some() {
-            self.watch_backlog(step);
+        if self.waiters.len() > 0 && (self.queue.order == Order::Adaptive || self.cpu.is_some()) {
+            self.watch_backlogs(step);
         }
+        // An uncounted call must not pass those who wait for their route's limit.
+        let needs_the_gate = needs_the_gate || self.adapting.is_some() && self.waiters.len() > 0;
         #[cfg(feature = "redis")]
         let needs_the_gate =
             self.lease.is_some().then(|| self.watch_lease(step)).is_some() || needs_the_gate;

@@ -44,7 +44,7 @@ impl Engine {
             aborted: 0,
         };
         let mut state = self.state.lock();
-        let before = (state.waiters.queued(), state.surplus, state.limit);
+        let before = (state.waiters.queued(), state.surplus, state.shown_limit());
         #[cfg(feature = "redis")]
         if state.lease.is_some() {
             state.follow_lease(&mut step);
@@ -73,18 +73,32 @@ impl Engine {
         if step.aborted > 0 {
             self.aborted.fetch_add(step.aborted, Relaxed);
         }
-        let new_limit = state.limit;
+        let new_limit = state.shown_limit();
+        let has_adapted = new_limit != limit && self.is_adaptive();
+        if let Some((sampler, adapting)) = self.sampler.as_ref().zip(state.adapting.as_deref()) {
+            sampler.follow(adapting);
+        }
+        if has_adapted {
+            self.meter.set_limit(new_limit);
+        }
+        let needs_a_tick = state.needs_a_tick(step.now);
         // Wakers and recorders are the user's code, and may drop a permit, which takes this lock.
         drop(state);
         if new_limit != limit && self.kind != Kind::Group {
             self.log.limit_moved(self.name(), limit, new_limit);
         }
         step.notices.iter().filter_map(|notice| notice.ended).for_each(|(end, _)| self.note(end));
+        if has_adapted {
+            self.meter.report(Report::SETTINGS);
+        }
         if self.meter.is_recorded() {
             self.report(step);
         }
         for Notice { waker, .. } in &mut step.notices {
             wake(waker.take());
+        }
+        if needs_a_tick {
+            self.arm_for_a_tick();
         }
     }
 

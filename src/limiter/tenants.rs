@@ -9,8 +9,9 @@ use super::{claim::Key, lane::Lane, list::List, policy::End};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TenantId {
-    pub(super) lane: Lane,
+    // First, so that a key's lanes sort together.
     pub(super) key: Option<Key>,
+    pub(super) lane: Lane,
 }
 
 #[derive(Debug, Default)]
@@ -194,6 +195,13 @@ impl Tenants {
             End::Newest => self.serve.range(..first_served).next_back(),
         };
         rival.filter(|rival| rival.order(end) < first.order(end)).or(Some(first))
+    }
+
+    /// The slots that a key holds and waits for, in all lanes.
+    pub(super) fn claimed_by(&self, key: Key) -> u128 {
+        let in_lane = |lane| TenantId { key: Some(key), lane: Lane(lane) };
+        let lanes = self.others.range(in_lane(0)..=in_lane(u64::MAX));
+        lanes.map(|(_, tenant)| tenant.wanted + tenant.held as u128).sum()
     }
 
     /// The slots and places that a tenant has.

@@ -7,9 +7,12 @@ use std::{
 };
 
 use slab::Slab;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
+    adaptive::CallId,
+    backlog::Backlog,
     claim::Claim,
     lane::Lane,
     list::{Id, Links, List, release_if_empty},
@@ -17,6 +20,9 @@ use super::{
     tenants::{TenantId, Tenants},
 };
 use crate::{Reason, observe::census::Scope};
+
+/// A search for a waiter's place by age stops here, so that its cost does not grow with the queue.
+const LONGEST_SEARCH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
@@ -43,6 +49,8 @@ pub(super) struct Entry {
     pub(super) standing: Standing,
     pub(super) waker: Option<Waker>,
     pub(super) scope: Scope,
+    /// Set when an adaptive limit admits it.
+    pub(super) call: Option<CallId>,
     /// Its number in order of arrival, since `since` can tie.
     number: u64,
     by_age: Links,
@@ -55,6 +63,10 @@ impl Entry {
         TenantId { lane: self.lane, key: self.claim.key }
     }
 
+    pub(super) fn is_waiting(&self) -> bool {
+        !matches!(self.standing, Standing::Answered(_))
+    }
+
     fn is_beside(&self, other: &Self) -> bool {
         self.standing != Standing::SetAside
             && self.tenant() == other.tenant()
@@ -62,10 +74,25 @@ impl Entry {
     }
 }
 
+/// The waiters that one limit holds back. There is only the first, unless an adaptive limit has
+/// several routes or the CPU is short.
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    by_age: List,
+    /// Set if it adapts its order, and sheds the stale.
+    pub(super) backlog: Option<Box<Backlog>>,
+    /// A costly waiter whose turn has come. Slots are saved for it, or small ones would starve it.
+    pub(super) saving_for: Option<Id>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct WaitList {
     entries: Slab<Entry>,
-    by_age: List,
+    first_line: Line,
+    other_lines: Vec<Line>,
+    /// The other lines that have waiters.
+    busy: SmallVec<[Lane; 4]>,
+    len: usize,
     pub(super) tenants: Tenants,
     turns: u64,
     exchanges: usize,
@@ -76,8 +103,6 @@ pub(super) struct WaitList {
 pub(super) struct Shedding {
     /// The end that loses among equals, where the newest is the newcomer itself.
     pub(super) overflow: End,
-    /// Slots are being saved for it, which would be in vain if small ones could push it out.
-    pub(super) spared: Option<Id>,
     /// The slots held with no key.
     pub(super) common_held: usize,
 }
@@ -85,7 +110,7 @@ pub(super) struct Shedding {
 impl WaitList {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.by_age.len()
+        self.len
     }
 
     /// How many count as queued. One that waits to exchange its slot already counts as admitted.
@@ -95,8 +120,57 @@ impl WaitList {
     }
 
     #[inline]
+    pub(super) fn line(&self, lane: Lane) -> Option<&Line> {
+        match (lane.line().0 as usize).checked_sub(1) {
+            None => Some(&self.first_line),
+            Some(at) => self.other_lines.get(at),
+        }
+    }
+
+    #[inline]
+    pub(super) fn line_mut(&mut self, lane: Lane) -> &mut Line {
+        Self::line_among(&mut self.first_line, &mut self.other_lines, lane)
+    }
+
+    #[inline]
+    fn line_among<'a>(first: &'a mut Line, others: &'a mut Vec<Line>, lane: Lane) -> &'a mut Line {
+        let Some(at) = (lane.line().0 as usize).checked_sub(1) else { return first };
+        if others.len() <= at {
+            others.resize_with(at + 1, Line::default);
+        }
+        &mut others[at]
+    }
+
+    /// A lane of each line that has waiters.
+    #[inline]
+    pub(super) fn busy_lanes(&self) -> SmallVec<[Lane; 4]> {
+        let mut lanes = SmallVec::from_slice(&self.busy);
+        if self.first_line.by_age.len() > 0 {
+            lanes.push(Lane::SLOTS);
+        }
+        lanes
+    }
+
+    /// The longest line of those who have a place in the queue.
+    pub(super) fn longest_lane(&self) -> Option<Lane> {
+        let lanes = self.busy_lanes().into_iter().filter(|&lane| lane != Lane::CPU);
+        lanes.max_by_key(|&lane| self.len_of(lane))
+    }
+
+    #[inline]
+    pub(super) fn len_of(&self, lane: Lane) -> usize {
+        self.line(lane).map_or(0, |line| line.by_age.len())
+    }
+
+    #[inline]
+    pub(super) fn oldest_in(&self, lane: Lane) -> Option<Id> {
+        self.line(lane)?.by_age.end(End::Oldest)
+    }
+
+    #[inline]
     pub(super) fn oldest(&self) -> Option<Id> {
-        self.by_age.end(End::Oldest)
+        let others = self.busy.iter().filter_map(|&lane| self.oldest_in(lane));
+        others.chain(self.oldest_in(Lane::SLOTS)).min_by_key(|&id| self[id].number)
     }
 
     pub(super) fn next_oldest(&self, id: Id) -> Option<Id> {
@@ -116,15 +190,65 @@ impl WaitList {
             standing,
             waker: None,
             scope: Scope::current(),
+            call: None,
             number,
             by_age,
             in_row,
         };
         let id = Id::new(self.entries.insert(entry));
-        let newest = self.by_age.end(End::Newest);
-        self.by_age.insert_after(&mut self.entries, |entry| &mut entry.by_age, newest, id);
-        self.join_line(id, claim.cost, |row, _| row.end(End::Newest));
+        self.enter(id);
         id
+    }
+
+    /// Puts a waiter in its lane, by age.
+    #[inline]
+    fn enter(&mut self, id: Id) {
+        let Entry { lane, number, standing, claim: Claim { cost, .. }, .. } = self[id];
+        let line = Self::line_among(&mut self.first_line, &mut self.other_lines, lane);
+        if line.by_age.len() == 0 && lane.line() != Lane::SLOTS {
+            self.busy.push(lane);
+        }
+        let older =
+            successors(line.by_age.end(End::Newest), |id| self.entries[id.key()].by_age.older)
+                .zip(0..)
+                .find(|&(other, passed)| {
+                    passed == LONGEST_SEARCH || self.entries[other.key()].number < number
+                })
+                .map(|(other, _)| other);
+        line.by_age.insert_after(&mut self.entries, |entry| &mut entry.by_age, older, id);
+        self.len += 1;
+        if standing == Standing::SetAside {
+            self.tenants.update(self[id].tenant(), |tenant| tenant.wanted += cost as u128);
+        } else {
+            self.join_line(id, cost, |row, _| row.end(End::Newest));
+        }
+    }
+
+    /// Takes a waiter out of its lane.
+    #[inline]
+    fn leave(&mut self, id: Id, is_served: bool) {
+        let Entry { lane, standing, claim: Claim { cost, .. }, .. } = self[id];
+        if standing == Standing::SetAside {
+            self.tenants.update(self[id].tenant(), |tenant| tenant.wanted -= cost as u128);
+        } else {
+            self.turns += 1;
+            self.leave_line(id, cost, is_served.then_some(self.turns));
+        }
+        let line = Self::line_among(&mut self.first_line, &mut self.other_lines, lane);
+        line.by_age.remove(&mut self.entries, |entry| &mut entry.by_age, id);
+        line.saving_for.take_if(|saved| *saved == id);
+        self.len -= 1;
+        if line.by_age.len() == 0 {
+            line.backlog.iter_mut().for_each(|backlog| backlog.clear());
+            self.busy.retain(|busy| *busy != lane);
+        }
+    }
+
+    /// Moves a waiter whose turn has come in one lane on to another.
+    pub(super) fn advance(&mut self, id: Id, lane: Lane) {
+        self.leave(id, true);
+        self[id].lane = lane;
+        self.enter(id);
     }
 
     /// How many would certainly be served before a newcomer, if the oldest go first.
@@ -141,12 +265,11 @@ impl WaitList {
     pub(super) fn set_aside(&mut self, id: Id) {
         self.leave_line(id, 0, None);
         self[id].standing = Standing::SetAside;
+        self.line_mut(self[id].lane).saving_for.take_if(|saved| *saved == id);
     }
 
-    /// Puts one that was set aside back in line, by age. The search is cut short, so that its cost
-    /// does not grow with the queue.
+    /// Puts one that was set aside back in line, by age.
     pub(super) fn bring_back(&mut self, id: Id) {
-        const LONGEST_SEARCH: usize = 64;
         self.join_line(id, 0, |row, entries| {
             let entry = &entries[id.key()];
             let is_older = |other: &Id| entries[other.key()].number < entry.number;
@@ -162,15 +285,8 @@ impl WaitList {
     /// Takes a waiter out of the queue. Its entry stays until it collects the answer.
     #[inline]
     pub(super) fn answer(&mut self, id: Id, answer: Result<(), Reason>) {
-        let cost = self[id].claim.cost;
         self.exchanges -= usize::from(self[id].claim.is_exchange);
-        if self[id].standing == Standing::SetAside {
-            self.tenants.update(self[id].tenant(), |tenant| tenant.wanted -= cost as u128);
-        } else {
-            self.turns += 1;
-            self.leave_line(id, cost, answer.ok().map(|()| self.turns));
-        }
-        self.by_age.remove(&mut self.entries, |entry| &mut entry.by_age, id);
+        self.leave(id, answer.is_ok());
         self[id].standing = Standing::Answered(answer);
     }
 
@@ -181,10 +297,12 @@ impl WaitList {
         release_if_empty(&mut self.entries);
     }
 
-    /// Who should make room in a full queue for `claim`, if anyone.
+    /// Who should make room in a full queue for `claim`, if anyone. One that slots are being saved
+    /// for is spared, since that would be in vain if small ones could push it out.
     pub(super) fn victim(&self, claim: &Claim, lane: Lane, shedding: Shedding) -> Option<Id> {
-        let Shedding { overflow, spared, common_held } = shedding;
-        let oldest = self.oldest()?;
+        let Shedding { overflow, common_held } = shedding;
+        let longest = self.longest_lane().filter(|_| lane != Lane::CPU).unwrap_or(Lane::CPU);
+        let (oldest, spared) = (self.oldest_in(longest)?, self.line(longest)?.saving_for);
         let eldest = &self[oldest].claim;
         let in_line = self.tenants.to_shed(common_held);
         // Those set aside stand in no row, and are found here or not at all.

@@ -13,7 +13,6 @@ use super::{
     alarm::RuntimeId,
     claim::Claim,
     engine::Engine,
-    lane::Lane,
     list::Id,
     permit::{Permit, Share},
     state::State,
@@ -119,7 +118,7 @@ impl Waiter {
         };
         let mut is_front = false;
         if matches!(standing, Standing::Unpolled | Standing::InLine)
-            && (lane == Lane::SLOTS || state.front(&engine.slots, lane).is_some_and(has_a_front))
+            && (lane.is_for_slots() || state.front(&engine.slots, lane).is_some_and(has_a_front))
         {
             let entry = &mut state.waiters[id];
             entry.standing = Standing::InLine;
@@ -130,7 +129,8 @@ impl Waiter {
             state = engine.state.lock();
         }
         let answered = state.collect(id);
-        let unarmed = runtime.filter(|&runtime| !state.has_alarm(runtime));
+        let unarmed =
+            runtime.filter(|&runtime| answered.is_none() && !state.will_ring_in_time(runtime, id));
         drop(state);
         discard(waker);
 
@@ -208,14 +208,14 @@ impl Drop for Waiter {
 impl State {
     #[inline(always)]
     fn collect(&mut self, id: Id) -> Option<Answer> {
-        let Entry { standing: Standing::Answered(answer), ref claim, lane, since, .. } =
+        let Entry { standing: Standing::Answered(answer), ref claim, lane, since, call, .. } =
             self.waiters[id]
         else {
             return None;
         };
         let answer = answer.map(|()| {
             self.uncollected -= claim.cost;
-            (Share::of(claim, lane, since), claim.site)
+            (Share::of(claim, lane, since, call), claim.site)
         });
         self.waiters.remove(id);
         Some(answer)
@@ -232,7 +232,7 @@ impl State {
         let was_front = self.stand_down(id);
         self.waiters[id].standing = Standing::InLine;
         std::mem::swap(&mut self.waiters[id].waker, waker);
-        let is_front = lane != Lane::SLOTS && self.polled_front(step.slots, lane) == Some(id);
+        let is_front = !lane.is_for_slots() && self.polled_front(step.slots, lane) == Some(id);
         if is_front {
             self.waiters[id].standing = Standing::Trying;
         } else if was_front {

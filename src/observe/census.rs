@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{
     Stats,
-    dump::{Entry, Kind, Line, Role},
+    dump::{Entry, Kind, Line, Role, Route},
 };
 
 /// A line of the user's source.
@@ -66,6 +66,7 @@ impl Drop for Listing {
 /// One subject's lines, as they are counted.
 #[derive(Default)]
 pub(crate) struct Census {
+    pub(crate) routes: Vec<Route>,
     only: Option<Scope>,
     /// Whose slots were left out for not being the scope's.
     others: Vec<Scope>,
@@ -105,7 +106,14 @@ fn survey(only: Option<Scope>) -> impl Iterator<Item = (Entry, Vec<Scope>)> {
         };
         let mut lines: Vec<_> = census.lines.into_iter().map(line).collect();
         lines.sort_by_key(|line| (line.role, std::cmp::Reverse(line.count)));
-        let entry = Entry { name: String::from(&*name), kind, made_at, stats, lines };
+        let entry = Entry {
+            name: String::from(&*name),
+            kind,
+            made_at,
+            stats,
+            lines,
+            routes: census.routes,
+        };
         (only.is_none() || !entry.lines.is_empty()).then_some((entry, census.others))
     })
 }

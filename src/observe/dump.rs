@@ -20,8 +20,8 @@ use super::{Stats, census};
 
 /// Every live limiter, queue, group, pool and channel of the process, at one moment.
 ///
-/// It is plain data: it holds nothing of any request, and keeps nothing alive. `Display` prints it
-/// for people, and with the `serde` feature it is `Serialize`.
+/// It is plain data: it holds nothing of any request but its route's name, and keeps nothing alive.
+/// `Display` prints it for people, and with the `serde` feature it is `Serialize`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -47,6 +47,43 @@ pub struct Entry {
     pub stats: Stats,
     /// Its holders and waiters, by role and then the most numerous first.
     pub lines: Vec<Line>,
+    /// What an adaptive limit has given each route, by name.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    pub routes: Vec<Route>,
+}
+
+/// One [route](crate::Claim::route) of an adaptive limiter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Route {
+    /// Such as `GET /items/{id}`. It is empty for the calls that name no route.
+    pub name: String,
+    /// Why it has the limit that it has.
+    pub state: RouteState,
+    /// The slots that it may use, together with the routes that it shares them with.
+    pub limit: usize,
+    /// The routes that slowed down when it did.
+    pub shared_with: Vec<String>,
+    /// The slots that it holds.
+    pub in_flight: usize,
+    /// The part of `in_flight` that is outside the limit: streams, and long polls.
+    pub long_lived: usize,
+    /// How many of its calls are waiting.
+    pub queued: usize,
+}
+
+/// What an adaptive limit knows of a [`Route`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum RouteState {
+    /// No bottleneck is known, so its limit rises with demand.
+    Healthy,
+    /// Its calls slowed down or failed, and its limit has been cut to see whether that helps.
+    Trial,
+    /// The cut helped, and its limit follows the capacity of what it depends on.
+    Overloaded,
 }
 
 /// Which tool an [`Entry`] is.
@@ -201,7 +238,7 @@ impl fmt::Display for Dump {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, kind, made_at, stats, lines } = self;
+        let Self { name, kind, made_at, stats, lines, routes } = self;
         let Stats { limit, in_flight, queued, admitted, dropped, aborted, .. } = *stats;
         write!(f, "{kind} {name:?}, made at {made_at}\n  ")?;
         match (kind, limit) {
@@ -214,7 +251,27 @@ impl fmt::Display for Entry {
             let oldest = oldest.map_or(String::new(), |age| format!("oldest {age:.1?}"));
             writeln!(f, "  {count:>6} {role:<13}  {oldest:<14}  {}", Whence(site))?;
         }
-        Ok(())
+        routes.iter().try_for_each(|route| writeln!(f, "  {route}"))
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, state, limit, shared_with, in_flight, long_lived, queued } = self;
+        let why = match state {
+            RouteState::Healthy => "healthy, so it rises with demand",
+            RouteState::Trial => "cut after a slowdown, to see whether that helps",
+            RouteState::Overloaded => "overloaded, since more calls only made each slower",
+        };
+        write!(
+            f,
+            "route {name:?}: {in_flight} in flight ({long_lived} long-lived), {queued} queued; "
+        )?;
+        write!(f, "limit {limit}")?;
+        if !shared_with.is_empty() {
+            write!(f, " with {shared_with:?}")?;
+        }
+        write!(f, ": {why}")
     }
 }
 

@@ -28,9 +28,9 @@ async fn it_finds_the_capacity_under_every_policy() {
 
 #[tokio::test(start_paused = true)]
 async fn it_keeps_within_its_bounds() {
-    let bounded = || Limiter::new("bounded", Limit::adaptive().min(8).max(12), Queue::adaptive(64));
+    let bounded = || Limiter::new("bounded", Limit::adaptive().min(8).max(24), Queue::adaptive(64));
     assert_eq!(overload(&bounded(), 2).await, 8);
-    assert_eq!(overload(&bounded(), 30).await, 12);
+    assert_eq!(overload(&bounded(), 30).await, 24);
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,7 +59,7 @@ async fn fifty_calls_that_time_out_together_are_one_decrease() {
         limits.push(limiter.stats().limit);
     }
     limits.dedup();
-    assert_eq!(limits, [64, 16]);
+    assert_eq!(limits, [64, 8]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +76,7 @@ async fn work_that_never_ends_locks_nobody_out() {
     let _for_ever = [(); 4].map(|()| limiter.try_acquire().unwrap());
     let start = Instant::now();
     limiter.run(async {}).await.unwrap();
-    assert_eq!(start.elapsed(), ms(1250));
+    assert_eq!(start.elapsed(), ms(1000));
 }
 
 #[tokio::test(start_paused = true)]

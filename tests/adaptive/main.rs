@@ -1,12 +1,14 @@
 //! The adaptive limit and the adaptive queue, in paused time.
 
 mod claims;
-#[cfg(feature = "axum")]
+mod cpu;
+mod healthy;
 mod http;
 mod limit;
 mod model;
 mod outcomes;
 mod queue;
+mod routes;
 mod sampling;
 mod settings;
 mod support;

@@ -92,6 +92,36 @@ async fn ignored_streams_get_slots_of_their_own_up_to_the_maximum() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn every_stream_gets_room_when_only_a_sample_of_calls_is_counted() {
+    let limiter = Limiter::new("streams", Limit::adaptive(), Queue::fifo(0));
+    let mut streams = Vec::new();
+    for n in 0..100_000 {
+        let permit = limiter.try_acquire().unwrap();
+        if n % 50 == 0 {
+            permit.record(Outcome::Ignored);
+            streams.push(permit);
+        }
+        tokio::time::advance(Duration::from_micros(4)).await;
+    }
+    assert_eq!((limiter.stats().in_flight, limiter.stats().dropped), (2000, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_adapts_from_a_limit_that_is_set_below_the_open_streams() {
+    let (limiter, workers) = (adaptive(), Workers::new(20));
+    let streams = [(); 10].map(|()| limiter.try_acquire().unwrap());
+    streams.iter().for_each(|stream| stream.record(Outcome::Ignored));
+    limiter.set_limit(8).unwrap();
+    assert_eq!(limiter.stats().limit, 8 + 10);
+    let call = |_| {
+        let workers = workers.clone();
+        limiter.run(async move { workers.serve().await })
+    };
+    let limit = usual_limit(&limiter, offer(4, 1500, call)).await;
+    assert!((30..=34).contains(&limit), "{limit}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_costly_stream_gets_as_many_slots_of_its_own() {
     let limiter = adaptive();
     let stream = limiter.try_acquire_with(tower_bounded::Claim::new().cost(3)).unwrap();

@@ -56,12 +56,12 @@ fn the_gauge_follows_the_limit() {
     metrics::with_local_recorder(&recorder, || {
         let limiter = Limiter::new("gauged", Limit::adaptive().max(9), Queue::adaptive(8));
         limiter.set_limit(8).unwrap();
-        for _ in 0..2 {
+        for _ in 0..8 {
             limiter.try_acquire().unwrap().record(tower_bounded::Outcome::Overload);
         }
-        assert_eq!(limiter.stats().limit, 2);
+        assert_eq!(limiter.stats().limit, 1);
         let text = recorder.handle().render();
-        assert!(text.contains("bounded_limit{name=\"gauged\"} 2\n"), "{text}");
+        assert!(text.contains("bounded_limit{name=\"gauged\"} 1\n"), "{text}");
     });
 }
 

@@ -6,7 +6,7 @@ use tower::Layer;
 use tower_bounded::{CeilingLayer, Limiter};
 
 use crate::{
-    model::{Crowding, Dependency, Kind, Scenario, Tally, run},
+    model::{Crowding, Dependency, Kind, Scenario, Tally, behind_a_router, run},
     support::{adaptive, ms, usual_limit},
 };
 
@@ -26,7 +26,8 @@ fn small(kind: Kind) -> Scenario {
 async fn goodput_is_96_percent_on_average_and_92_at_worst() {
     let mut sum = 0.0;
     for kind in Kind::ALL {
-        let goodput = through(&adaptive(), small(kind)).await.goodput;
+        let router = behind_a_router(&adaptive(), Dependency::start(small(kind)));
+        let goodput = run(small(kind), router).await.goodput;
         assert!(goodput >= 0.92, "{kind:?}: {goodput}");
         sum += goodput;
     }
@@ -48,6 +49,13 @@ async fn it_recovers_from_an_outage_and_tells_crowding_from_a_slower_dependency(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_heavy_tail_does_not_hide_an_overload() {
+    let tally = through(&adaptive(), small(Kind::Steady).with_a_heavy_tail()).await;
+    // With no limit it is near 0.
+    assert!(tally.goodput >= 0.75, "{}", tally.goodput);
+}
+
+#[tokio::test(start_paused = true)]
 async fn at_three_times_capacity_p99_is_within_four_service_times_at_any_speed() {
     for service_time in [ms(5), ms(100), ms(2000)] {
         let scenario = Scenario { service_time, ..small(Kind::Steady) };
@@ -63,7 +71,8 @@ async fn at_most_one_in_a_thousand_is_refused_when_calm_from_a_cold_start() {
         let (service_time, length) = (ms(millis), 10_000.0 / workers as f64);
         let scenario = Scenario { workers, service_time, length, ..small(Kind::Calm) };
         let tally = through(&adaptive(), scenario).await;
-        assert!(tally.refused_share() <= 0.001, "{workers} workers, {millis} ms");
+        let refused = tally.refused_share();
+        assert!(refused <= 0.001, "{workers} workers, {millis} ms: {refused}");
     }
 }
 

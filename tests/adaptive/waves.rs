@@ -4,7 +4,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 use tower_bounded::{Limiter, Outcome};
 
-use crate::support::{adaptive, ms};
+use crate::support::{adaptive, ms, offer};
 
 /// Starts each call that finds a slot, and ends it after so many milliseconds.
 async fn wave(limiter: &Limiter, calls: impl IntoIterator<Item = (u64, Outcome)>) {
@@ -24,88 +24,72 @@ async fn successes(limiter: &Limiter, waves: usize, millis: &[u64]) {
     }
 }
 
-/// The second time is no step, so nothing is left to settle.
-fn settle_at(limiter: &Limiter, limit: usize) {
-    for _ in 0..2 {
-        limiter.set_limit(limit).unwrap();
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn it_cuts_when_over_three_in_ten_of_the_calls_that_did_work_meet_overload() {
+/// The limit after 20 waves of 40 calls that go as `usual` says, and 3 that go as `then` does.
+async fn limit_after(usual: &str, then: &str) -> usize {
     let call = |letter| match letter {
         'x' => (10, Outcome::Overload),
         'e' => (10, Outcome::Failure),
-        'f' => (1, Outcome::Failure),
+        't' => (100, Outcome::Failure),
         _ => (10, Outcome::Success),
     };
-    for (pattern, cuts) in
-        [("..x..x...x", false), (".x..x.x..x", true), (".xeeeeee.x", false), (".xffffff.x", true)]
-    {
-        let limiter = adaptive();
-        settle_at(&limiter, 200);
-        wave(&limiter, pattern.chars().cycle().take(200).map(call)).await;
-        assert_eq!(limiter.stats().limit < 200, cuts, "{pattern}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_few_overloads_that_end_first_do_not_cut_a_large_limit() {
     let limiter = adaptive();
-    settle_at(&limiter, 200);
-    let calls = [(10, Outcome::Success); 195].into_iter().chain([(9, Outcome::Overload); 5]);
-    wave(&limiter, calls).await;
-    assert_eq!(limiter.stats().limit, 200);
+    limiter.set_limit(100).unwrap();
+    let mut lowest = usize::MAX;
+    for (n, pattern) in std::iter::repeat_n(usual, 20).chain([then; 3]).enumerate() {
+        wave(&limiter, pattern.chars().cycle().skip(n).take(40).map(call)).await;
+        lowest = lowest.min(limiter.stats().limit);
+    }
+    lowest
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cut_keeps_the_slots_that_succeeded_and_at_least_a_quarter() {
-    for (succeed, kept) in [(10, 25), (40, 40), (60, 60)] {
-        let limiter = adaptive();
-        successes(&limiter, 20, &[10; 4]).await;
-        settle_at(&limiter, 100);
-        let permits = [(); 100].map(|()| limiter.try_acquire().unwrap());
-        sleep(ms(10)).await;
-        for (n, permit) in permits.into_iter().enumerate() {
-            permit.record(if n < succeed { Outcome::Success } else { Outcome::Overload });
-        }
-        let limit = limiter.stats().limit;
-        assert!(limit.abs_diff(kept) <= 1, "{limit} after {succeed} successes");
+async fn it_cuts_when_overload_becomes_more_common_and_not_while_it_is_as_usual() {
+    for (usual, then, cuts) in [
+        (".", "...................x", false),
+        (".", ".x", true),
+        (".x", ".x", false),
+        (".x", ".xxxxxxxxx", true),
+        (".", ".e", false),
+    ] {
+        assert_eq!(limit_after(usual, then).await < 100, cuts, "{usual}, then {then}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_error_is_a_timeout_if_it_outlasted_every_recent_success() {
-    // Most successes take 10 ms. The slowest took so long, so many waves ago.
-    for (slowest, waves_since, error, cuts) in [
-        (10, 0, 11, false),
-        (10, 0, 13, true),
-        (30, 0, 25, false),
-        (30, 0, 35, true),
-        (30, 60, 25, true),
-    ] {
+    assert_eq!(limit_after(".", "e").await, 100);
+    assert!(limit_after(".", "t").await < 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_that_does_not_help_is_undone() {
+    for (millis, outcome) in [(50, Outcome::Success), (10, Outcome::Overload)] {
         let limiter = adaptive();
-        successes(&limiter, 20, &[slowest, 10, 10, 10]).await;
-        successes(&limiter, waves_since, &[10; 4]).await;
-        settle_at(&limiter, 16);
-        wave(&limiter, [(error, Outcome::Failure); 16]).await;
-        assert_eq!(limiter.stats().limit < 16, cuts, "{slowest} ms, {waves_since} ago: {error} ms");
+        let call = |n: usize| {
+            let limiter = limiter.clone();
+            async move {
+                let permit = limiter.acquire().await.ok()?;
+                let (millis, outcome) = if n >= 2000 && !n.is_multiple_of(4) {
+                    (millis, outcome)
+                } else {
+                    (10, Outcome::Success)
+                };
+                sleep(ms(millis)).await;
+                permit.record(outcome);
+                Some(())
+            }
+        };
+        assert!(offer(2, 5000, call).await.iter().all(Option::is_some), "{outcome:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn crowding_lowers_a_limit_that_is_nearly_reached_and_not_one_that_is_far_off() {
-    for (limit, falls) in [(33, true), (100, false)] {
-        let limiter = adaptive();
-        settle_at(&limiter, limit);
-        let mut lowest = limit;
-        // A dependency with four workers.
-        for crowd in [4, 16, 32].into_iter().cycle().take(30) {
-            successes(&limiter, 4, &vec![crowd as u64; crowd]).await;
-            lowest = lowest.min(limiter.stats().limit);
-        }
-        assert_eq!(lowest < limit, falls, "from {limit} to {lowest}");
-    }
+async fn evidence_of_a_bottleneck_expires_once_nobody_has_had_to_wait() {
+    let limiter = adaptive();
+    saturate(&limiter, (10, 10), 100).await;
+    sleep(ms(5000)).await;
+    let held: Vec<_> = (0..100).filter_map(|_| limiter.try_acquire().ok()).collect();
+    assert_eq!(held.len(), 100);
 }
 
 /// Fills the limit for a number of waves, over workers that take `millis`. Gives the limit after each.
@@ -129,21 +113,15 @@ async fn set_limit_forgets_what_it_has_learnt() {
     saturate(&limiter, (10, 100), 100).await;
     limiter.set_limit(100).unwrap();
     // To the old belief this would look like ten workers, crowded.
-    let limits = saturate(&limiter, (100, 1000), 40).await;
-    assert!(limits.iter().all(|&limit| limit >= 75), "{limits:?}");
+    let limits = saturate(&limiter, (100, 1000), 20).await;
+    assert!(limits.iter().all(|&limit| limit >= 100), "{limits:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_regains_a_capacity_that_it_has_known_sooner_than_it_finds_a_new_one() {
-    let waves_to_regain = async |before| {
-        let limiter = adaptive();
-        saturate(&limiter, (before, 100), 100).await;
-        saturate(&limiter, (8, 100), 100).await;
-        let limits = saturate(&limiter, (64, 100), 150).await;
-        let [begun, done] =
-            [12, 58].map(|least| limits.iter().position(|&at| at >= least).unwrap());
-        (begun, done - begun)
-    };
-    let (known, new) = (waves_to_regain(64).await, waves_to_regain(8).await);
-    assert!(known.0 < new.0 && known.1 < new.1, "{known:?} to begin and to climb, against {new:?}");
+async fn it_regains_a_capacity_that_it_has_known() {
+    let limiter = adaptive();
+    saturate(&limiter, (64, 100), 100).await;
+    assert!(saturate(&limiter, (8, 100), 100).await[99] <= 14);
+    let limits = saturate(&limiter, (64, 100), 40).await;
+    assert!(limits.iter().any(|&limit| limit >= 58), "{limits:?}");
 }

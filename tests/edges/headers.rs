@@ -70,11 +70,12 @@ fn only_the_health_service_s_own_methods_pass_a_full_ceiling() {
 async fn an_adaptive_limit_reads_a_status_with_spaces_as_one_without() {
     let limit_after = async |status: &'static str| {
         let limiter = Limiter::new("edge", Limit::adaptive(), WhenFull::Wait);
-        let service = CeilingLayer::new(&limiter).http().layer(service_fn(async move |_| {
-            crate::support::taking(5).await;
-            let status = HeaderValue::from_static(status);
-            Response::builder().header("grpc-status", status).body(String::new())
-        }));
+        let service =
+            CeilingLayer::new(&limiter).http().client().layer(service_fn(async move |_| {
+                crate::support::taking(5).await;
+                let status = HeaderValue::from_static(status);
+                Response::builder().header("grpc-status", status).body(String::new())
+            }));
         let calls = (0..40).map(|_| service.clone().oneshot(Request::new(())));
         futures::future::try_join_all(calls).await.unwrap();
         limiter.stats().limit

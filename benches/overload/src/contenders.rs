@@ -1,12 +1,13 @@
 //! What stands in front of the dependency.
 
 use little_loadshedder::{LoadShed, LoadShedResponse};
+use rayon::prelude::*;
 use tokio::runtime::Builder;
-use tower::{Layer, ServiceBuilder, ServiceExt};
-use tower_bounded::{CeilingLayer, Limit, Limiter, Queue};
+use tower::{ServiceBuilder, ServiceExt};
+use tower_bounded::{Limit, Limiter, Queue};
 use tower_resilience_adaptive::{AdaptiveLimiterLayer, Aimd, Gradient2};
 
-use crate::model::{Dependency, Scenario, Tally, run};
+use crate::model::{Dependency, Scenario, Tally, behind_a_router, run};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Contender {
@@ -29,6 +30,14 @@ pub fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
     runtime.expect("a runtime").block_on(work)
 }
 
+/// Maps `inputs` on every core, each in a paused runtime of its own.
+pub fn each_in_paused_time<I: Sync, T: Send>(
+    inputs: &[I],
+    work: impl AsyncFn(&I) -> T + Sync,
+) -> Vec<T> {
+    inputs.par_iter().with_max_len(1).map(|input| in_paused_time(work(input))).collect()
+}
+
 impl Contender {
     pub fn title(self) -> &'static str {
         match self {
@@ -48,7 +57,7 @@ impl Contender {
         // The peers that only push back would otherwise queue without bound.
         let shed = ServiceBuilder::new().load_shed();
         match self {
-            Self::Ours => run(scenario, CeilingLayer::new(&adaptive()).layer(inner)).await,
+            Self::Ours => run(scenario, behind_a_router(&adaptive(), inner)).await,
             Self::Shedding => run(scenario, shed.concurrency_limit(workers).service(inner)).await,
             Self::Buffering => {
                 run(scenario, shed.buffer(256).concurrency_limit(workers).service(inner)).await

@@ -6,10 +6,12 @@
 //! ```
 
 mod contenders;
+mod cpu;
 #[path = "../../../tests/adaptive/model/mod.rs"]
 mod model;
 mod plots;
 mod servers;
+mod sites;
 mod tables;
 
 use tower::BoxError;
@@ -17,15 +19,20 @@ use tower::BoxError;
 type Part = fn(u64) -> Result<(), BoxError>;
 
 // Real time comes first, because pausing the clock once slows it for good.
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 9] = [
     ("peers", tables::peers),
     ("servers", servers::compare),
+    ("cpu", cpu::compare),
     ("models", tables::models),
+    ("tails", tables::tails),
+    ("healthy", sites::healthy),
+    ("routes", sites::overloaded),
     ("speeds", tables::speeds),
     ("plots", plots::draw),
 ];
 
 fn main() -> Result<(), BoxError> {
+    cpu::become_a_server_if_asked()?;
     let mut arguments = std::env::args().skip(1);
     let wanted = arguments.next();
     let seed = arguments.next().map_or(Ok(7000), |seed| seed.parse())?;

@@ -8,7 +8,7 @@ use tower_bounded::CeilingLayer;
 
 use crate::{
     contenders::{Contender, adaptive, in_paused_time},
-    model::{Crowding, Dependency, Kind, Scenario, Tally, run},
+    model::{Crowding, Dependency, Kind, Scenario, Tail, Tally, run},
 };
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
@@ -23,6 +23,7 @@ pub fn draw(seed: u64) -> Result<(), BoxError> {
         crowding: Crowding::Queues(0.3),
         workers: 24,
         service_time: Duration::from_millis(20),
+        tail: Tail::USUAL,
         length: 1500.0,
         patience: 10.0,
         load: 1.5,

@@ -8,7 +8,7 @@ use tower::{BoxError, Layer};
 use tower_bounded::{CeilingLayer, Limiter, Queue};
 
 use crate::{
-    contenders::{Contender, in_paused_time},
+    contenders::{Contender, each_in_paused_time, in_paused_time},
     model::{Crowding, Dependency, Kind, Scenario, Tally, run},
 };
 
@@ -24,7 +24,9 @@ fn scenarios(seed: u64) -> [Scenario; 8] {
 }
 
 fn ours(scenarios: [Scenario; 8]) -> Draw {
-    scenarios.map(|scenario| in_paused_time(Contender::Ours.run(scenario)))
+    let tallies =
+        each_in_paused_time(&scenarios, async |&scenario| Contender::Ours.run(scenario).await);
+    tallies.try_into().expect("one for each kind")
 }
 
 /// Every contender on one draw, in real time: the peers read the system's clock.
@@ -52,6 +54,16 @@ pub fn models(seed: u64) -> Result<(), BoxError> {
         let draw =
             |n| ours(Kind::ALL.map(|kind| Scenario::draw(kind, crowding, seed + 3 * at + n)));
         row(&format!("{crowding:?}"), &[0, 1, 2].map(draw));
+    }
+    Ok(())
+}
+
+/// Ours on each model of the dependency, when a few calls take far longer than the rest.
+pub fn tails(seed: u64) -> Result<(), BoxError> {
+    header("With heavy tails");
+    for (at, crowding) in (0..).zip(Crowding::ALL) {
+        let heavy = |kind, n| Scenario::draw(kind, crowding, seed + 2 * at + n).with_a_heavy_tail();
+        row(&format!("{crowding:?}"), &[0, 1].map(|n| ours(Kind::ALL.map(|kind| heavy(kind, n)))));
     }
     Ok(())
 }

@@ -112,12 +112,9 @@ impl Belief {
             Candidate { slots, capacity: slots.ln(), width, by_power: [account; POWERS.len()] }
         };
         let all = std::iter::successors(Some(1.0), |&at| (at < most_slots).then(|| next(at)));
-        let mut belief = Self {
-            candidates: all.map(candidate).collect(),
-            overall: None,
-            best_throughput: -1e3,
-            best_base: 1e3,
-        };
+        let mut candidates: Vec<_> = all.map(candidate).collect();
+        candidates.shrink_to_fit();
+        let mut belief = Self { candidates, overall: None, best_throughput: -1e3, best_base: 1e3 };
         belief.normalise();
         belief
     }
@@ -179,14 +176,15 @@ impl Belief {
         self.overall = Some(self.normalise());
     }
 
-    /// Forgets every reading.
-    pub(super) fn restart_near(&mut self, slots: f64) {
-        for candidate in &mut self.candidates {
-            let chance = candidate.share(slots.ln(), 0.3);
-            candidate.by_power.iter_mut().for_each(|account| account.chance = chance);
-        }
-        self.normalise();
-        self.overall = None;
+    /// The dependency has done this well before.
+    pub(super) fn remember(&mut self, reading: Reading) {
+        self.best_throughput = self.best_throughput.max(reading.slots.ln() - reading.latency);
+        self.best_base = self.best_base.min(reading.latency + reading.variance.sqrt() / 2.0);
+    }
+
+    /// The lowest latency that it has had with room to spare.
+    pub(super) fn best_base(&self) -> f64 {
+        self.best_base
     }
 
     /// Word from outside the model: the capacity is about `slots`, and less than `too_many`.

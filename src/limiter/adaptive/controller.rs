@@ -1,45 +1,29 @@
-//! Chooses the limit: at the likeliest capacity, but for a probe when doubt costs more than one.
+//! Holds a bottleneck's limit at the likeliest capacity, but for a probe when doubt costs more than one.
 //!
 //! Times are seconds from any fixed moment. Steps are logarithms of ratios.
 
 use super::{
     belief::{Belief, Reading},
+    outcome::Ending,
     window::Window,
 };
 
-/// Few enough not to bury a dependency with two workers.
-const FIRST_LIMIT: f64 = 4.0;
 /// Larger limits are not searched for.
 const MOST_SLOTS: f64 = 1e6;
-
-/// The first step goes to this share of the demand, up to this many slots.
-const FIRST_SHARE: f64 = 0.5;
-const FIRST_STEP_SLOTS: f64 = 46.0;
-/// How far too low the first reading is, and how much less certain, in standard deviations.
-const FIRST_BIAS: f64 = 0.4;
-const FIRST_DOUBT: f64 = 0.6;
-/// For this many latencies from the start, each success lets a filling queue have this many slots.
-const RUSH_LATENCIES: f64 = 3.1;
-const RUSH_SLOTS: f64 = 20.0;
-/// The first few latencies are short, and later ones may be crowded.
-const RUSH_STRETCH: f64 = 1.5;
-const RUSH_DEMAND: f64 = 1.1;
-const RUSH_DEPTH: f64 = 0.6;
-/// A call this many times faster than the first few shows that they were not typical.
-const RUSH_SPREAD: f64 = 12.0;
-/// A flood looks like a wide dependency until its calls fail to end, so it is trusted only so far.
-const RUSH_MOST: f64 = 512.0;
 
 /// A window lasts this many latencies and calls, and more calls if they vary widely.
 const WINDOW_LATENCIES: f64 = 1.35;
 const WINDOW_CALLS: f64 = 7.0;
 /// After a large step, fewer calls show its effect.
 const QUICK_WINDOW_CALLS: f64 = 4.4;
-/// No call counts for more latencies than this, or the end of one stream would stretch the next
-/// window to minutes.
-const LONGEST_CALL: f64 = 32.0;
+/// Timers cannot tell latencies below this apart.
+const TIMER_SECONDS: f64 = 0.002;
 /// Bounds the time spent on readings.
 const SHORTEST_WINDOW: f64 = 0.002;
+/// The readings that it takes to get near the capacity.
+const SETTLED: u64 = 8;
+/// An overload is standing once the limit has been full for this many windows.
+const SATURATED: u64 = 4;
 /// The latencies that a step takes to show.
 const SETTLING: f64 = 0.45;
 
@@ -63,26 +47,23 @@ const PRICE_DOWN: f64 = 0.97;
 const REGRET_FADING: f64 = 0.084;
 /// However sure the belief is, it is tested after this many windows.
 const LONGEST_UNPROBED: f64 = 100.0;
+/// A bold probe up is this large, and is called for if the dependency has done that much better
+/// before. One down is called for if latency is this far above its best. Each comes after a quarter
+/// of this many such windows, and then ever later. The first two down wait for no such sign.
+const BOLD_PROBE: f64 = 1.6;
+const BOLD_EXCESS: f64 = 0.2;
+const BOLD_WINDOWS: u32 = 12;
+const BOLD_DOWN: f64 = 1.3;
 
 const TELLING_RISE: f64 = 0.15;
+/// Calls are piling up if slots are held this many times longer than the calls that ended explain.
+const UNSEEN: f64 = 4.0;
 
 // The largest steps, as ratios to the load.
 const MOST_GROWTH: f64 = 1.75;
 const MOST_REGROWTH: f64 = 2.84;
 const MOST_SHRINKAGE: f64 = 2.6;
 const MOST_CUT: f64 = 4.0;
-
-/// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Success,
-    Overload,
-    /// Its caller left. It would have taken longer than it did.
-    Cancelled,
-    /// An error of no known meaning, which may be a timeout.
-    Error,
-    Ignored,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
@@ -91,10 +72,24 @@ pub(super) struct Call {
     pub(super) slots: [f64; 2],
     /// Their mean over its life, which is higher if calls start and end in waves.
     pub(super) mean_slots: f64,
-    /// The mean cost of the work in flight when it ended.
     pub(super) cost: f64,
     pub(super) filled_the_limit: bool,
     pub(super) ending: Ending,
+}
+
+/// What a trial cut has shown.
+pub(super) struct Opening {
+    /// The oldest first.
+    pub(super) readings: Vec<Reading>,
+    /// Successes faster than this never reached the bottleneck.
+    pub(super) fastest: f64,
+    pub(super) limit: usize,
+    /// The load at which calls were crowded.
+    pub(super) too_many: f64,
+    /// The mean latency under that limit.
+    pub(super) seconds: f64,
+    /// The share of calls that met overload before there was any crowding.
+    pub(super) usual_failures: f64,
 }
 
 #[derive(Debug)]
@@ -104,107 +99,87 @@ pub(super) struct Controller {
     belief: Belief,
     window: Window,
     readings: u64,
+    /// For how many windows in a row the limit has been full throughout.
+    saturated: u64,
     last_step: f64,
     last_latency: f64,
     /// The mean latency of recent windows, and one call's variance.
     seconds: f64,
     variance: f64,
-    /// The mean latency of recent successes, however fast.
-    usual_seconds: f64,
     /// What recent calls cost. A smaller step would admit neither more nor fewer of them.
     cost: f64,
-    was_pressed: bool,
     longest_success: f64,
-    successes: f64,
-    /// When the first success started, and the mean latency of the first few.
-    start: Option<(f64, f64)>,
+    usual_failures: f64,
     /// Calls that started before this belong to an episode that has been answered.
     last_cut: f64,
+    /// Cuts in a row that found the limit at its minimum already.
+    futile_cuts: u32,
     /// What not probing up, and down, is thought to have cost, and for how many windows.
     unprobed: [(f64, f64); 2],
-    /// Since when the limit has been full, with no call ending.
-    stuck_since: Option<f64>,
+    /// The windows that have called for a bold probe up, and down, and how many there have been.
+    unboldened: [(u32, u32); 2],
+    is_bold: bool,
 }
 
 impl Controller {
-    pub(super) fn new(min: usize, max: usize) -> Self {
-        let bounds = (min as f64, max as f64);
-        Self {
-            limit: FIRST_LIMIT.clamp(bounds.0, bounds.1),
+    pub(super) fn new(now: f64, (min, max): (usize, usize), opening: Opening) -> Self {
+        let Opening { readings, limit, too_many, seconds, usual_failures, .. } = opening;
+        let (bounds, limit) = ((min as f64, max as f64), limit as f64);
+        // Past the bound, so that a capacity above it is told from one at it.
+        let mut belief = Belief::new((2.0 * bounds.1).min(MOST_SLOTS));
+        readings.iter().for_each(|&reading| belief.learn(reading, reading.slots.max(limit)));
+        readings.iter().for_each(|&reading| belief.remember(reading));
+        belief.overrule(limit, (too_many / 1.4).max(limit + 1.0));
+        let mut controller = Self {
+            limit,
             bounds,
-            // Past the bound, so that a capacity above it is told from one at it.
-            belief: Belief::new((2.0 * bounds.1).min(MOST_SLOTS)),
+            belief,
             window: Window::default(),
             readings: 0,
+            saturated: SATURATED,
             last_step: 0.0,
-            last_latency: 0.0,
-            seconds: 0.0,
+            last_latency: readings.last().map_or(0.0, |reading| reading.latency),
+            seconds,
             variance: 0.25,
-            usual_seconds: 0.005,
             cost: 1.0,
-            was_pressed: false,
-            longest_success: 0.005,
-            successes: 0.0,
-            start: None,
+            longest_success: 2.0 * seconds,
+            usual_failures,
             last_cut: f64::NEG_INFINITY,
+            futile_cuts: 0,
             unprobed: [(0.0, 0.0); 2],
-            stuck_since: None,
-        }
+            unboldened: [(0, 0), (BOLD_WINDOWS - 2, 0)],
+            is_bold: false,
+        };
+        let first = controller.hold().clamp(limit / MOST_SHRINKAGE, MOST_GROWTH * limit);
+        controller.step_to(first, now, SETTLING);
+        controller
     }
 
     pub(super) fn limit(&self) -> usize {
         self.limit as usize
     }
 
-    /// Goes on from a limit that the user chose.
-    pub(super) fn resume_from(&mut self, now: f64, limit: usize) {
-        self.belief.restart_near(limit as f64);
-        self.step_to(limit as f64, now, SETTLING);
+    pub(super) fn seconds(&self) -> f64 {
+        self.seconds
     }
 
-    /// Someone found no slot.
-    pub(super) fn press(&mut self, now: f64, queued: f64, places: f64) {
-        // A health check or two may come long before the traffic, and say nothing about it.
-        if !std::mem::replace(&mut self.was_pressed, true)
-            && self.readings == 0
-            && self.start.is_some_and(|(start, first)| now - start > RUSH_LATENCIES * first)
-        {
-            (self.start, self.successes, self.window) = (None, 0.0, Window::default());
-        }
-        // Work that never ends gives no readings, and must not lock everyone else out.
-        if now - *self.stuck_since.get_or_insert(now) > (32.0 * self.usual_seconds).max(1.0) {
-            (self.limit, self.stuck_since) = ((self.limit + 1.0).min(self.bounds.1), None);
-        }
-        // A wide dependency would overflow its queue before the first few readings were in.
-        let Some((start, first)) = self.start else { return };
-        let seconds = self.usual_seconds.clamp(first, RUSH_STRETCH * first);
-        if queued >= RUSH_DEPTH * places
-            && now - start < RUSH_LATENCIES * first
-            && self.last_cut < start
-            && self.limit < RUSH_MOST
-            && self.limit
-                < (RUSH_DEMAND * self.demand(now, queued, seconds)).min(RUSH_SLOTS * self.successes)
-        {
-            (self.limit, self.last_step) = ((self.limit + 2.0).min(self.bounds.1), 1.0);
-            if self.readings > 0 {
-                self.window = Window::opening(now + seconds);
-            }
-        }
+    pub(super) fn has_settled(&self) -> bool {
+        self.readings >= SETTLED && self.last_step.abs() < 0.3
     }
 
-    /// The slots that everyone who has come so far would keep busy, by Little's law.
-    fn demand(&self, now: f64, queued: f64, seconds: f64) -> f64 {
-        let elapsed = self.start.map_or(0.0, |(start, _)| now - start);
-        (queued + self.limit + self.successes) * seconds / elapsed.max(seconds)
+    /// Starts a new window, after a spell in which its limit was used in another way.
+    pub(super) fn resume(&mut self, now: f64) {
+        self.window = Window::opening(now + self.seconds);
     }
 
-    pub(super) fn record(&mut self, now: f64, call: Call, queued: f64) {
+    /// Whether calls go on failing at the lowest limit, so that load is not the cause.
+    pub(super) fn is_futile(&self) -> bool {
+        self.futile_cuts >= 4
+    }
+
+    pub(super) fn record(&mut self, now: f64, call: Call) {
         let took = (now - call.started).max(1e-8);
-        self.stuck_since = None;
-        self.cost += (call.cost - self.cost) / 4.0;
-        if call.ending == Ending::Success {
-            self.note_success(call.started, took);
-        }
+        self.cost += (call.cost - self.cost) / 16.0;
         let Some(seconds) = self.worth(call, took) else { return };
         let is_failure = call.ending != Ending::Success;
         if !is_failure && call.slots[1] > self.limit.max(call.cost) && self.last_step < -0.15 {
@@ -215,37 +190,23 @@ impl Controller {
         if now < self.window.opens {
             return;
         }
-        // The first calls to end were not slowed by those that a rush let in after them.
-        let slots = match self.readings {
-            0 => call.slots[0],
-            _ => call.slots[0].midpoint(call.slots[1]).max(call.mean_slots),
-        };
         let window = &mut self.window;
-        window.add(seconds.min(LONGEST_CALL * self.usual_seconds.max(self.seconds)), slots);
-        window.was_full |= call.filled_the_limit;
+        window.add_many(
+            1.0,
+            seconds.max(TIMER_SECONDS),
+            call.slots[0].midpoint(call.slots[1]).max(call.mean_slots),
+        );
+        window.full += f64::from(call.filled_the_limit);
         if is_failure {
             window.failures += 1.0;
         } else {
+            window.success_seconds += took;
             window.longest_success = window.longest_success.max(took);
         }
-        if window.is_failing() && window.failures >= window.mean_slots() / 8.0 {
+        if window.is_failing(self.usual_failures) && window.failures >= window.mean_slots() / 8.0 {
             self.cut(now);
         } else if self.is_window_over(now) {
-            self.read(now, queued);
-        }
-    }
-
-    fn note_success(&mut self, started: f64, took: f64) {
-        self.successes += 1.0;
-        let most = if self.successes > 4.0 { 100.0 * self.usual_seconds } else { took };
-        self.usual_seconds += (took.min(most) - self.usual_seconds) / self.successes.min(32.0);
-        if self.successes <= 4.0 {
-            self.start = Some((self.start.map_or(started, |(at, _)| at), self.usual_seconds));
-        } else if let Some((_, first)) = &mut self.start
-            && took > *first / 500.0
-        {
-            // The first calls may have paid for connecting. One that took no time is a cache hit.
-            *first = first.min(RUSH_SPREAD * took);
+            self.read(now);
         }
     }
 
@@ -253,17 +214,14 @@ impl Controller {
     fn worth(&mut self, call: Call, took: f64) -> Option<f64> {
         match call.ending {
             _ if call.started < self.last_cut => None,
-            // Far faster calls, such as cache hits, never reached whatever is crowded.
-            Ending::Success => (took >= self.usual_seconds / 32.0).then_some(took),
-            Ending::Overload => Some(took.max(3.0 * self.usual_seconds)),
-            Ending::Cancelled if took >= self.usual_seconds => Some(1.3 * took),
-            Ending::Error
-                if took > (1.001 * self.longest_success).max(1.2 * self.usual_seconds) =>
-            {
+            Ending::Success => Some(took),
+            Ending::Overload | Ending::Unavailable => Some(took.max(3.0 * self.seconds)),
+            Ending::Cancelled if took >= self.seconds => Some(1.3 * took),
+            Ending::Error if took > (1.001 * self.longest_success).max(1.2 * self.seconds) => {
                 Some(1.3 * took)
             }
             Ending::Error => {
-                self.window.errors += f64::from(took >= self.usual_seconds / 4.0);
+                self.window.errors += f64::from(took >= self.seconds / 4.0);
                 None
             }
             Ending::Cancelled | Ending::Ignored => None,
@@ -271,78 +229,85 @@ impl Controller {
     }
 
     fn is_window_over(&self, now: f64) -> bool {
-        let Self { window, .. } = self;
-        let calls = match self.readings == 0 || self.last_step.abs() > 0.5 {
+        let calls = match self.last_step.abs() > 0.5 {
             true => QUICK_WINDOW_CALLS,
             false => WINDOW_CALLS * (self.variance / 0.25).clamp(1.0, 2.8),
         };
-        let seconds = if self.readings == 0 { window.mean_seconds() } else { self.seconds };
-        window.calls >= calls.max(3.0)
-            && now - window.opens >= (WINDOW_LATENCIES * seconds).max(SHORTEST_WINDOW)
+        self.window.calls >= calls
+            && now - self.window.opens >= (WINDOW_LATENCIES * self.seconds).max(SHORTEST_WINDOW)
     }
 
     /// When many calls fail, the latency of the rest says little. Keeps the slots that succeeded.
     fn cut(&mut self, now: f64) {
         let Self { window, .. } = *self;
+        self.futile_cuts = if self.limit > self.bounds.0 { 0 } else { self.futile_cuts + 1 };
+        if self.last_step > 0.0 {
+            // It was fine before this step up, so that is where the capacity is.
+            let before = (self.limit / self.last_step.exp()).round();
+            self.belief.overrule(before, self.limit);
+            self.step_to(before, now, 0.0);
+            return self.last_cut = now.next_up();
+        }
         let slots = window.mean_slots().min(self.limit);
         let rate = (window.calls - window.failures) / (now - window.opens).max(1e-8);
         let limit = (rate * self.seconds).min(0.75 * slots).max(self.limit / MOST_CUT).floor();
+        self.unboldened[0] = (0, 0);
         self.belief.overrule(limit.max(1.0), slots.max(limit + 1.0));
         self.step_to(limit, now, 0.0);
         (self.last_cut, self.last_step) = (now.next_up(), -1.0);
     }
 
-    fn read(&mut self, now: f64, queued: f64) {
+    fn read(&mut self, now: f64) {
         let Self { window, .. } = *self;
-        let (slots, seconds) = (window.mean_slots(), window.mean_seconds());
+        let slots = window.mean_slots();
         let weight = |calls: f64| window.calls / (window.calls + calls);
         self.variance += (window.variance() - self.variance) * weight(60.0).min(0.5);
         self.longest_success = window.longest_success.max(0.9 * self.longest_success);
+        if let Some(seconds) = window.mean_success() {
+            self.seconds += (seconds - self.seconds) * weight(10.0);
+        }
         let variance = OVERLAP * self.variance.max(window.variance() / 2.0) / window.calls
             + LEAST_ERROR.powi(2)
             + (STEP_ERROR * self.last_step).powi(2);
-        let mut reading = Reading { slots, latency: window.latency(), variance };
-        if self.readings == 0 {
-            // The first calls to end are the quick ones, by as much as calls differ.
-            let spread = window.variance().sqrt().min(0.5);
-            reading.latency += FIRST_BIAS * spread;
-            reading.variance += (FIRST_DOUBT * spread).powi(2);
-        }
-        // A limit that is far from being reached is left as it is, so that idling cannot move it.
-        let is_idle = !window.was_full && 2.5 * slots < self.limit;
-
+        // By Little's law, which also sees the calls that have not ended. Cache hits end first.
+        let least_latency = (slots / self.cost * (now - window.opens) / window.calls / UNSEEN).ln();
+        let is_piling_up = least_latency > window.latency();
+        let reading = Reading { slots, latency: window.latency().max(least_latency), variance };
         self.belief.learn(reading, self.limit);
         self.readings += 1;
-        let rise = reading.latency - std::mem::replace(&mut self.last_latency, reading.latency);
-        let is_first = self.readings == 1;
-        self.seconds += (seconds - self.seconds) * if is_first { 1.0 } else { weight(10.0) };
 
-        let spare = (self.cost - 1.0) / 2.0;
-        let hold = (self.belief.quantile(HOLD_QUANTILE) * (1.0 + HOLD_MARGIN) + spare).round();
-        let limit = if is_first {
-            self.first_step(now, queued)
-        } else if window.was_full && self.last_step > 0.3 && rise > TELLING_RISE {
-            // Latency is still climbing after a large step up, so the reading flatters it.
-            self.limit.min(hold)
-        } else if window.was_full {
-            self.hold_or_probe(hold, slots)
-        } else if is_idle || hold > 2.0 * slots {
+        let rise = reading.latency - std::mem::replace(&mut self.last_latency, reading.latency);
+        self.saturated = if window.full >= 0.9 * window.calls { self.saturated + 1 } else { 0 };
+        let was_bold = std::mem::take(&mut self.is_bold);
+        let limit = if window.full == 0.0 {
+            // A limit that is not reached harms nobody, and idling must not move it.
             self.limit
+        } else if self.last_step < -0.1
+            && rise < 0.6 * self.last_step
+            && rise < -2.0 * variance.sqrt()
+            && (was_bold || self.readings <= SETTLED)
+        {
+            // Latency fell in step with the limit, so the capacity is lower still.
+            self.is_bold = true;
+            (self.limit / BOLD_DOWN).floor()
+        } else if self.last_step > 0.3 && rise > TELLING_RISE {
+            // Latency is still climbing after a large step, so the reading flatters it.
+            self.limit.min(self.hold())
+        } else if self.saturated < SATURATED
+            && reading.latency - self.belief.best_base() < 2.0 * BOLD_EXCESS + variance.sqrt()
+        {
+            // The queue still clears, so a lower limit could only turn a wait into a refusal.
+            self.hold_or_probe(self.hold(), slots).max(self.limit.min(self.belief.quantile(0.95)))
         } else {
-            self.limit.min(hold)
+            self.hold_or_probe(self.hold(), slots)
         };
+        let limit = if is_piling_up { limit.min(self.limit) } else { limit };
         self.step_to(limit.max(slots.min(self.limit) / MOST_SHRINKAGE), now, SETTLING);
     }
 
-    /// One reading says nothing of the capacity, but the queue says how much is wanted.
-    fn first_step(&self, now: f64, queued: f64) -> f64 {
-        let demand = self.demand(now, queued, self.seconds);
-        let least = if self.window.was_full { 1.5 * self.limit } else { self.limit };
-        match self.limit > 4.0 * FIRST_LIMIT {
-            true => self.limit,
-            false if queued == 0.0 => least,
-            false => (FIRST_SHARE * demand).min(FIRST_STEP_SLOTS).max(demand.min(least)),
-        }
+    fn hold(&self) -> f64 {
+        let spare = (self.cost - 1.0) / 2.0;
+        (self.belief.quantile(HOLD_QUANTILE) * (1.0 + HOLD_MARGIN) + spare).round()
     }
 
     fn hold_or_probe(&mut self, hold: f64, slots: f64) -> f64 {
@@ -369,6 +334,10 @@ impl Controller {
         });
         let side = usize::from(paid[1] > paid[0]);
         let mut limit = hold;
+        if let Some(bold) = self.bold_probe(hold) {
+            self.is_bold = true;
+            return bold;
+        }
         if paid[side] > 1.0 {
             (limit, self.unprobed[side]) = ([up, down][side], (0.0, 0.0));
         }
@@ -376,13 +345,28 @@ impl Controller {
         limit.min((MOST_GROWTH * slots).max(regrown).max(self.limit + self.cost))
     }
 
+    /// Small probes cannot move a limit that noise, or a pause, has left far from the capacity.
+    fn bold_probe(&mut self, hold: f64) -> Option<f64> {
+        let error = (self.variance / self.window.calls).sqrt();
+        let excess = self.last_latency - self.belief.best_base() - 2.0 * error;
+        let far_off =
+            [self.belief.slots_for_best_throughput() > BOLD_PROBE * hold, excess > BOLD_EXCESS];
+        let (up, down) =
+            ((BOLD_PROBE * hold.max(self.limit)).ceil(), hold.min(self.limit) / BOLD_DOWN);
+        for (side, (windows, probes)) in self.unboldened.iter_mut().enumerate() {
+            *windows += if far_off[side] { 4 } else { u32::from(side == 1 && *probes < 2) };
+            if *windows >= BOLD_WINDOWS << (*probes).min(4) {
+                (*windows, *probes) = (0, *probes + 1);
+                return Some([up, down.floor()][side]);
+            }
+        }
+        None
+    }
+
     /// Starts a window under a new limit, after up to `settling` latencies for it to show.
     fn step_to(&mut self, limit: f64, now: f64, settling: f64) {
         let limit = limit.round().clamp(self.bounds.0, self.bounds.1);
-        // A rush may have raised the limit during the first window.
-        let was_rushed = self.readings == 1 && self.window.calls > 0.0;
-        let before = if was_rushed { self.window.mean_slots() } else { self.limit };
-        (self.limit, self.last_step) = (limit, (limit / before).ln());
+        (self.limit, self.last_step) = (limit, (limit / self.limit).ln());
         // Calls that all take as long move in waves, and a whole wave still shows the last limit.
         let lockstep = (0.2 / self.variance).clamp(1.0, 3.0);
         let settling = settling * lockstep * (self.last_step.abs() / 0.15).min(1.0);

@@ -1,241 +1,212 @@
-//! The adaptive limit and the adaptive queue.
+//! The adaptive limit. It is a state machine that is handed the time, and knows nothing of the engine.
 //!
-//! A front asks for its permit to be timed, and a sample of them are. What they find goes to the
-//! [`Controller`], which knows nothing of the engine.
+//! A service is healthy until shown otherwise, so each route passes through three stages:
+//!
+//! 1. **Growing** (`growth.rs`). Its limit rises whenever calls wait, and nobody is refused.
+//! 2. **Trial** (`diagnosis.rs`, `trial.rs`). Its calls have become slower while more of them run, as
+//!    its own `history.rs` shows. Its limit is cut, together with those of the routes that slowed
+//!    down with it (`grouping.rs`). If that does not make calls faster, the cut is lifted.
+//! 3. **Holding** (`controller.rs`, `belief.rs`). The cut helped, so those routes share a bottleneck.
+//!    One limit follows its capacity, until nobody has had to wait for a while.
+//!
+//! Times are seconds since the limiter was made.
 
-mod backlog;
+mod audit;
 mod belief;
+mod bottleneck;
+mod calls;
 mod controller;
-mod stopwatch;
+mod diagnosis;
+mod grouping;
+mod growth;
+mod history;
+mod latencies;
+mod outcome;
+mod route;
+mod sampling;
+mod table;
+mod trial;
 mod window;
 
-use std::{ops::RangeInclusive, sync::atomic::Ordering::Relaxed};
+use std::collections::HashMap;
 
-use tokio::time::Instant;
+use slab::Slab;
 
-pub(crate) use self::controller::Ending;
-pub use self::stopwatch::Outcome;
-pub(super) use self::{backlog::Backlog, stopwatch::Stopwatch};
+pub use self::outcome::Outcome;
 use self::{
-    backlog::Levels,
-    controller::{Call, Controller},
+    bottleneck::Bottleneck,
+    growth::Credit,
+    route::{Call, Route},
+    sampling::Sampling,
 };
-use super::{engine::Engine, list::Id, state::State, step::Step};
-use crate::{
-    ConfigError,
-    limiter::Problem,
-    observe::Report,
-    slots::{EVERY_CALL, Slots},
-};
+pub(crate) use self::{outcome::Ending, route::RouteId, sampling::EVERY_CALL, table::MOST_ROUTES};
+use super::list::Id;
 
-/// A queue with more places than this is no reason to be slower in making room.
-const MOST_PLACES: usize = 512;
-/// The sampling rate is reviewed after this many timed calls, and aims for them to take this long.
-const BATCH: u64 = 64;
-const BATCH_SECONDS: RangeInclusive<f64> = 0.002..=0.008;
+/// Few enough not to bury a dependency with two workers.
+const FIRST_LIMIT: usize = 4;
+/// Timers and schedulers add this much to any latency.
+const LEAST_SLACK: f64 = 0.002;
 
-/// What an adaptive limiter keeps under its lock.
+/// A call that the adaptive limit is counting.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CallId(Id);
+
 #[derive(Debug)]
 pub(super) struct Adaptation {
-    controller: Controller,
-    bounds: RangeInclusive<usize>,
-    born: Instant,
-    /// Slots whose work is no load on the dependency, such as streams. The limit is this much higher.
+    /// The least for each route, and the most for all together.
+    bounds: (usize, usize),
+    /// What the user has told new routes to start from.
+    first_limit: Option<usize>,
+    /// The first is for calls that name none.
+    routes: Vec<Route>,
+    names: HashMap<Box<str>, RouteId>,
+    calls: Slab<Call>,
+    next_number: u64,
+    /// The sums over all routes.
+    limits: usize,
+    working: usize,
     resting: usize,
-    /// The sum over time of the slots at work, up to `changed`, and how many they have been since.
-    slot_seconds: f64,
-    changed: f64,
-    working: f64,
-    timed: u64,
-    batch_began: f64,
+    bottlenecks: usize,
+    /// The highest limit that a route has grown to.
+    widest: usize,
+    credit: Credit,
+    /// Until then, a route that has yet to prove itself may be part of a failure, and is not trusted.
+    failing_until: f64,
+    /// When a mild slowdown was last let pass.
+    last_slowdown: f64,
+    /// When a trial last found that the slowdown was over anyway.
+    last_resumed: f64,
+    sampling: Sampling,
+    /// Latency that this process adds by itself, and that says nothing of a dependency.
+    slack: f64,
 }
 
 impl Adaptation {
-    pub(super) fn new(bounds: RangeInclusive<usize>) -> Self {
-        let controller = Controller::new(*bounds.start(), *bounds.end());
-        Self {
-            controller,
-            bounds,
-            born: Instant::now(),
+    pub(super) fn new(min: usize, max: usize) -> Self {
+        let mut adaptation = Self {
+            bounds: (min, max),
+            first_limit: None,
+            routes: vec![Route::new(RouteId::default(), "")],
+            names: HashMap::new(),
+            calls: Slab::new(),
+            next_number: 0,
+            limits: 0,
+            working: 0,
             resting: 0,
-            slot_seconds: 0.0,
-            changed: 0.0,
-            working: 0.0,
-            timed: 0,
-            batch_began: 0.0,
-        }
+            bottlenecks: 0,
+            widest: 0,
+            credit: Credit::default(),
+            failing_until: 0.0,
+            last_slowdown: f64::NEG_INFINITY,
+            last_resumed: f64::NEG_INFINITY,
+            sampling: Sampling::default(),
+            slack: LEAST_SLACK,
+        };
+        adaptation.set_limit(RouteId::default(), FIRST_LIMIT.clamp(min, max));
+        adaptation
     }
 
+    pub(super) fn bounds(&self) -> (usize, usize) {
+        self.bounds
+    }
+
+    /// The limits of all routes together, with the room made for streams.
     pub(super) fn limit(&self) -> usize {
-        let limit = self.controller.limit().saturating_add(self.resting);
-        limit.clamp(*self.bounds.start(), *self.bounds.end())
+        let unnamed = &self.routes[0];
+        let unused =
+            if unnamed.last_used.is_none() && self.routes.len() > 1 { unnamed.limit } else { 0 };
+        self.limits
+            .saturating_sub(unused)
+            .saturating_add(self.resting)
+            .clamp(self.bounds.0, self.bounds.1)
     }
 
-    pub(super) fn can_move(&self) -> bool {
-        self.bounds.start() < self.bounds.end()
+    /// The route whose limit `route` runs under.
+    fn leader(&self, route: RouteId) -> RouteId {
+        self.route(route).leader
     }
 
-    /// The free slots that work of this cost needs. What costs more than the limit runs alone, as
-    /// long as that keeps within the maximum. `in_force` is the engine's limit, which can lag ours.
-    pub(super) fn room_for(&self, cost: usize, in_force: usize) -> usize {
-        let spare = self.bounds.end() - in_force;
-        cost.min(self.controller.limit()).max(cost.saturating_sub(spare))
+    /// A route's slots at work, and the number of its last call. Of the routes that could use a
+    /// slot, the one with the least gets it, so a small route is served in full beside a flooded one.
+    pub(super) fn share(&self, route: RouteId) -> (usize, u64) {
+        let audit = self.bottleneck(route).and_then(|shared| shared.audit.as_ref());
+        let weight =
+            if audit.is_some_and(|audit| audit.favours(route)) { 1 } else { audit::FAVOUR };
+        (self.route(route).working.saturating_mul(weight), self.route(route).last_number)
     }
 
-    /// Notes how many slots are taken from `now` on, and returns how many of them are at work.
-    fn count(&mut self, now: f64, in_flight: usize) -> f64 {
-        self.slot_seconds += self.working * (now - self.changed).max(0.0);
-        self.changed = self.changed.max(now);
-        self.working = in_flight.saturating_sub(self.resting) as f64;
-        self.working
+    pub(super) fn working(&self, route: RouteId) -> usize {
+        self.route(route).working
     }
 
-    fn pace(&mut self, slots: &Slots, now: f64) {
-        self.timed += 1;
-        let took = now - self.batch_began;
-        // After a peak, a whole batch at the peak's rate of sampling could take hours.
-        if self.timed < BATCH && took <= *BATCH_SECONDS.end() {
-            return;
+    /// The latency of a bottleneck that `route` shares. The route's own line may move too seldom
+    /// to measure it.
+    pub(super) fn shared_seconds(&self, route: RouteId) -> Option<f64> {
+        let shared = self.bottleneck(route)?;
+        let seconds = shared.seconds();
+        let own = self.route(route).history.prompt().unwrap_or(0.0);
+        (shared.routes > 1 && seconds > 0.0).then_some(seconds.max(own / 2.0))
+    }
+
+    /// How many of a route's slots have ever stopped working.
+    pub(super) fn freed(&self, route: RouteId) -> u64 {
+        self.route(route).freed
+    }
+
+    /// Whether a route's limit has room. What costs more than the limit runs alone.
+    pub(super) fn has_room(&self, route: RouteId, cost: usize) -> bool {
+        let Route { led, limit, .. } = *self.route(self.leader(route));
+        led == 0 || led.saturating_add(cost) <= limit
+    }
+
+    /// Whether there is evidence that admitting more of a route's calls would not help.
+    pub(super) fn is_overloaded(&self, route: RouteId) -> bool {
+        self.bottleneck(route).is_some()
+    }
+
+    fn bottleneck(&self, route: RouteId) -> Option<&Bottleneck> {
+        self.route(self.leader(route)).bottleneck.as_deref()
+    }
+
+    fn trial_began_at(&self, route: RouteId) -> Option<u64> {
+        self.bottleneck(route)?.trial_began_at()
+    }
+
+    /// Tells it how long the runtime takes to get to a task that has been woken.
+    pub(super) fn set_scheduling_delay(&mut self, seconds: f64) {
+        // A call is woken several times.
+        self.slack = LEAST_SLACK + 4.0 * seconds;
+    }
+
+    /// Forgets what it has learnt, and starts every route from `limit`.
+    pub(super) fn restart_from(&mut self, limit: usize) {
+        self.first_limit = Some(limit);
+        for id in self.ids() {
+            self.lift(id);
         }
-        if !BATCH_SECONDS.contains(&took) {
-            let share = f64::from(slots.timed_share.load(Relaxed));
-            let share = share * 2.0 * took / BATCH_SECONDS.end();
-            slots.timed_share.store((share as u32).clamp(1, EVERY_CALL), Relaxed);
-        }
-        (self.timed, self.batch_began) = (0, now);
-    }
-}
-
-/// How things stood when a timed call started.
-#[derive(Clone, Copy, Debug, Default)]
-struct Start {
-    at: f64,
-    slots: f64,
-    slot_seconds: f64,
-    filled_the_limit: bool,
-}
-
-/// What the engine knows when something happens.
-struct Moment {
-    now: f64,
-    queued: f64,
-    in_flight: usize,
-    /// The mean cost of the work in flight.
-    cost: f64,
-}
-
-impl Engine {
-    pub(crate) fn is_adaptive(&self) -> bool {
-        self.is_adaptive
-    }
-
-    /// Someone is waiting for a slot, or has been refused one.
-    #[cold]
-    pub(super) fn press(&self) {
-        let places = self.when_full().queue().capacity.min(MOST_PLACES) as f64;
-        self.adapt(|adaptation, at| adaptation.controller.press(at.now, at.queued, places));
-    }
-
-    /// Moves an adaptive limit to where the user wants it.
-    pub(super) fn resume_from(&self, limit: usize) -> Result<(), ConfigError> {
-        let mut result = Ok(());
-        self.adapt(|adaptation, at| {
-            let (min, max) = adaptation.bounds.clone().into_inner();
-            if adaptation.bounds.contains(&limit) {
-                adaptation.controller.resume_from(at.now, limit.saturating_sub(adaptation.resting));
-            } else {
-                result = Err(Problem::OutOfBounds { limit, min, max });
-            }
-        });
-        result.map_err(|problem| ConfigError::new(self.name(), problem))
-    }
-
-    fn start(&self) -> Start {
-        let mut start = Start::default();
-        self.adapt(|adaptation, at| {
-            let slots = adaptation.count(at.now, at.in_flight).max(1.0);
-            let filled_the_limit =
-                at.in_flight as f64 + at.cost > adaptation.limit() as f64 || at.queued > 0.0;
-            start = Start {
-                at: at.now,
-                slots,
-                slot_seconds: adaptation.slot_seconds,
-                filled_the_limit,
-            };
-        });
-        start
-    }
-
-    fn record(&self, start: Start, ending: Ending) {
-        self.adapt(|adaptation, at| {
-            let others = adaptation.count(at.now, at.in_flight.saturating_sub(at.cost as usize));
-            let slot_seconds = adaptation.slot_seconds - start.slot_seconds;
-            let call = Call {
-                started: start.at,
-                slots: [start.slots, others + at.cost.floor()],
-                cost: at.cost,
-                mean_slots: slot_seconds / (at.now - start.at).max(1e-6),
-                filled_the_limit: start.filled_the_limit,
-                ending,
-            };
-            adaptation.controller.record(at.now, call, at.queued);
-            adaptation.pace(&self.slots, at.now);
-        });
-    }
-
-    /// Tells the adaptation something, and applies the limit that it then wants.
-    fn adapt(&self, tell: impl FnOnce(&mut Adaptation, Moment)) {
-        let now = Instant::now();
-        let mut state = self.state.lock();
-        let (queued, in_flight) = (state.waiters.len() as f64, state.in_flight(&self.slots));
-        let cost =
-            1.0 + state.surplus as f64 / in_flight.saturating_sub(state.surplus).max(1) as f64;
-        let Some(adaptation) = &mut state.adaptation else { return };
-        let now = now.saturating_duration_since(adaptation.born).as_secs_f64();
-        tell(adaptation, Moment { now, queued, in_flight, cost });
-        if adaptation.limit() == state.limit {
-            return;
-        }
-        drop(state);
-        self.step(|state, step| self.meter.set_limit(state.follow_adaptation(step.slots)));
-        self.meter.report(Report::SETTINGS);
-    }
-}
-
-impl State {
-    fn follow_adaptation(&mut self, slots: &Slots) -> usize {
-        let limit = self.adaptation.as_ref().map_or(self.limit, |adaptation| adaptation.limit());
-        self.set_limit(slots, limit);
-        limit
-    }
-
-    #[inline(never)]
-    pub(super) fn watch_backlog(&mut self, step: &Step<'_>) {
-        let (taken, in_flight) = step.slots.counts();
-        let ended = (taken - in_flight as u64).saturating_sub(self.phantoms);
-        let levels = Levels { now: step.now, queued: self.waiters.len(), in_flight, ended };
-        let oldest = self.waiters.oldest().map(|oldest| self.waiters[oldest].since);
-        if let Some(backlog) = &mut self.backlog {
-            backlog.observe(levels, oldest);
+        self.widest = 0;
+        for id in self.ids() {
+            self.start_afresh(id);
+            self.set_limit(id, limit);
         }
     }
 
-    #[inline]
-    pub(super) fn note_giving_up(&mut self, now: Instant, id: Id) {
-        if let Some(backlog) = &mut self.backlog
-            && self.waiters.oldest() == Some(id)
-        {
-            backlog.lose_oldest(now, self.waiters[id].since);
-        }
+    fn set_limit(&mut self, id: RouteId, limit: usize) {
+        let limit = limit.min(self.bounds.1);
+        let before = std::mem::replace(&mut self.route_mut(id).limit, limit);
+        self.limits = self.limits.saturating_sub(before).saturating_add(limit);
+        self.widest = self.widest.max(limit);
     }
 
-    /// The highest cost that can ever be admitted.
-    #[inline]
-    pub(super) fn most_cost(&self) -> usize {
-        #[cfg(feature = "redis")]
-        if let Some(lease) = &self.lease {
-            return lease.limit;
-        }
-        self.adaptation.as_ref().map_or(self.limit, |adaptation| *adaptation.bounds.end())
+    fn ids(&self) -> impl Iterator<Item = RouteId> + use<> {
+        (0..self.routes.len() as u16).map(RouteId)
+    }
+
+    fn route(&self, id: RouteId) -> &Route {
+        &self.routes[usize::from(id.0)]
+    }
+
+    fn route_mut(&mut self, id: RouteId) -> &mut Route {
+        &mut self.routes[usize::from(id.0)]
     }
 }

@@ -11,11 +11,12 @@ pub(super) struct Window {
     pub(super) failures: f64,
     /// Errors that are not in `calls`, since they say nothing about load.
     pub(super) errors: f64,
-    pub(super) was_full: bool,
+    /// Those of `calls` that filled the limit.
+    pub(super) full: f64,
     pub(super) longest_success: f64,
+    pub(super) success_seconds: f64,
     speeds: f64,
     squared_speeds: f64,
-    seconds: f64,
     slots: f64,
 }
 
@@ -24,16 +25,15 @@ impl Window {
         Self { opens, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, seconds: f64, slots: f64) {
-        self.calls += 1.0;
-        self.speeds += seconds.sqrt().recip();
-        self.squared_speeds += seconds.recip();
-        self.seconds += seconds;
-        self.slots += slots;
+    pub(super) fn add_many(&mut self, calls: f64, seconds: f64, slots: f64) {
+        self.calls += calls;
+        self.speeds += calls / seconds.sqrt();
+        self.squared_speeds += calls / seconds;
+        self.slots += calls * slots;
     }
 
-    pub(super) fn mean_seconds(&self) -> f64 {
-        self.seconds / self.calls
+    pub(super) fn mean_success(&self) -> Option<f64> {
+        (self.calls > self.failures).then(|| self.success_seconds / (self.calls - self.failures))
     }
 
     pub(super) fn mean_slots(&self) -> f64 {
@@ -51,9 +51,10 @@ impl Window {
         4.0 * relative.max(0.0) * self.calls / (self.calls - 1.0)
     }
 
-    /// Whether more than three in ten fail, by more than chance would explain.
-    pub(super) fn is_failing(&self) -> bool {
+    /// Whether more than three in ten fail, beyond the `usual` share that fails at any load, and by
+    /// more than chance would explain.
+    pub(super) fn is_failing(&self, usual: f64) -> bool {
         let ended = self.calls + self.errors;
-        self.failures > 0.3 * ended + 0.9 * ended.sqrt()
+        self.failures > (usual + 0.3 * (1.0 - usual)) * ended + 0.9 * ended.sqrt()
     }
 }

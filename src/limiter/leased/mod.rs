@@ -180,7 +180,7 @@ impl State {
         let reason = if overflow == End::Newest { Reason::Full } else { Reason::Evicted };
         while let Some(oldest) = self.waiters.oldest().filter(|_| self.waiters.len() > places) {
             let common_held = self.common_held(step.slots);
-            let shedding = Shedding { overflow, spared: None, common_held };
+            let shedding = Shedding { overflow, common_held };
             let victim =
                 self.waiters.victim(&Claim::new().priority(i8::MAX), Lane::SLOTS, shedding);
             self.answer(step, victim.unwrap_or(oldest), Err(reason));

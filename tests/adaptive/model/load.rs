@@ -1,12 +1,14 @@
 //! Callers who arrive whatever happens, and leave when their patience runs out.
 
+use axum::{Extension, Router, body::Body, http::Request, routing::get};
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until, timeout},
 };
 use tower::{Service, ServiceExt};
+use tower_bounded::{CeilingLayer, Limiter};
 
-use super::{Job, Scenario};
+use super::{Dependency, Job, Scenario};
 
 /// What became of a run's requests. Times are in mean service times.
 #[derive(Debug, Default)]
@@ -29,6 +31,25 @@ impl Tally {
         latencies.sort_by(f64::total_cmp);
         latencies.get(latencies.len() * 99 / 100).copied().unwrap_or(f64::INFINITY)
     }
+}
+
+/// The dependency as the one route of an axum router, with `.http()` on it.
+pub(crate) fn behind_a_router(
+    limiter: &Limiter,
+    dependency: Dependency,
+) -> impl Service<Job, Future: Send> + Clone + Send + use<> {
+    let handler =
+        async move |Extension(job): Extension<Job>| dependency.oneshot(job).await.map_err(drop);
+    let router = Router::new().route("/", get(handler)).layer(CeilingLayer::new(limiter).http());
+    let router: Router = router.with_state(());
+    tower::service_fn(move |job| {
+        let request = Request::get("/").extension(job).body(Body::empty()).expect("a request");
+        let response = router.clone().oneshot(request);
+        async {
+            let Ok(response) = response.await;
+            if response.status().is_success() { Ok(()) } else { Err(()) }
+        }
+    })
 }
 
 /// Any error counts as a refusal.

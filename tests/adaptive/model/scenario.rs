@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::Tail;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Calm,
@@ -50,6 +52,7 @@ pub(crate) struct Scenario {
     pub(crate) crowding: Crowding,
     pub(crate) workers: usize,
     pub(crate) service_time: Duration,
+    pub(crate) tail: Tail,
     pub(crate) length: f64,
     pub(crate) patience: f64,
     pub(crate) load: f64,
@@ -79,12 +82,17 @@ impl Scenario {
             crowding,
             workers: workers.round() as usize,
             service_time: Duration::from_secs_f64(seconds),
+            tail: Tail::USUAL,
             length: 30.0 / seconds,
             patience: between(7.0, 30.0),
             load,
             factor,
             seed: rng.u64(..),
         }
+    }
+
+    pub(crate) fn with_a_heavy_tail(self) -> Self {
+        Self { tail: Tail::draw_heavy(&mut Rng::with_seed(self.seed)), ..self }
     }
 
     pub(crate) fn duration(&self, service_times: f64) -> Duration {
@@ -109,9 +117,7 @@ impl Scenario {
             let is_burst = self.kind == Kind::Bursts && (50.0..54.0).contains(&(time % 80.0));
             let load = if is_burst { self.load * self.factor } else { self.load };
             time -= (1.0 - rng.f64()).ln() / (load * self.workers as f64);
-            let radius = (-2.0 * (1.0 - rng.f64()).ln()).sqrt();
-            let normal = radius * (std::f64::consts::TAU * rng.f64()).cos();
-            let mut work = (0.5 * normal - 0.125).exp();
+            let mut work = self.tail.sample(&mut rng);
             if self.kind == Kind::Mix {
                 let size = if rng.f64() < 0.2 { self.factor } else { 1.0 };
                 work *= size / (0.8 + 0.2 * self.factor);
@@ -121,7 +127,8 @@ impl Scenario {
     }
 
     /// The most answers in time that are possible: no worker idles or is crowded while any caller
-    /// still waits, and there is no bound on how many wait.
+    /// still waits, and there is no bound on how many wait. Nobody can tell a heavy tail's
+    /// longest calls in advance, so they take their workers even though their callers will leave.
     pub(crate) fn most_possible(&self) -> f64 {
         const STEP: f64 = 0.1;
         let mut waiting = std::collections::VecDeque::new();
@@ -137,7 +144,11 @@ impl Scenario {
                 && let Some((at, work)) = waiting.pop_back()
             {
                 if now - at + work * slowness <= self.patience {
-                    (served, spare) = (served + 1.0, spare - 1.0);
+                    served += 1.0;
+                    spare -=
+                        if self.tail == Tail::USUAL { 1.0 } else { work.min(self.length - now) };
+                } else if self.tail != Tail::USUAL && work * slowness > self.patience {
+                    spare -= work.min(self.length - now);
                 }
             }
             spare = f64::min(spare, 1.0);

@@ -4,16 +4,22 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::trend::Trend;
+
 /// A queue that does not shrink is standing once its oldest has waited this many service times.
 const LONGEST_FRESH: f64 = 0.5;
-/// Once it has stood this many service times, it sheds whoever has waited the other many. Until
-/// then it may be a burst, whose backlog will be served when it is over.
+/// Once it has stood through this many service times, it sheds whoever has waited the other many.
+/// Until then it may be a burst, whose backlog will be served when it is over.
 const GRACE: (f64, Duration) = (32.0, Duration::from_millis(100));
 /// The same, for a queue that is served nearly as fast as it is joined, and may well clear.
 const MILD_GRACE: (f64, Duration) = (128.0, Duration::from_millis(400));
 const STALE: (f64, Duration) = (3.0, Duration::from_millis(5));
 /// The longest wait of all, for when nothing ends.
 const BACKSTOP: (f64, Duration) = (64.0, Duration::from_secs(30));
+/// Once this many callers have left at the front, whoever has this many service times to go before
+/// that age is shed.
+const LEAVERS: u32 = 4;
+const LAST_CHANCE: f64 = 2.0;
 
 /// A burst is over once endings outnumber this many times the arrivals, by more than chance would.
 const EBB_RATIO: f64 = 1.15;
@@ -27,10 +33,14 @@ pub(super) struct Levels {
     pub(super) in_flight: usize,
     /// How many permits have ever been returned.
     pub(super) ended: u64,
+    /// Slots are being kept idle for a costly waiter.
+    pub(super) is_saving: bool,
+    /// The service time, if it is known better than this line could measure it.
+    pub(super) service_seconds: Option<f64>,
 }
 
 #[derive(Debug, Default)]
-pub(in crate::limiter) struct Backlog {
+pub(super) struct Backlog {
     /// The last levels, if anyone was waiting.
     last: Option<Levels>,
     /// Recent slot time and endings. By Little's law their ratio is the service time, with no call
@@ -38,6 +48,8 @@ pub(in crate::limiter) struct Backlog {
     slot_seconds: f64,
     endings: f64,
     service_seconds: Option<f64>,
+    /// Set if its service time was given. This then tells it when an overload is standing.
+    trend: Option<Trend>,
     /// The last check of the depth, and whether anyone has joined since.
     check: Option<(Instant, usize)>,
     has_grown: bool,
@@ -45,6 +57,9 @@ pub(in crate::limiter) struct Backlog {
     /// How many have joined, and how many have ended, while it has stood.
     joined: u64,
     served: u64,
+    /// The service times for which it has stood. They are counted in endings, so that a pause of
+    /// the dependency, after which the backlog clears, is not taken for an overload.
+    rounds: f64,
     /// How far endings have lately outrun arrivals while it has stood, and how far is enough.
     ebb: f64,
     enough_ebb: f64,
@@ -52,32 +67,52 @@ pub(in crate::limiter) struct Backlog {
     has_lost: bool,
     /// How long the last to give up at the front had waited, unless it was shed as stale.
     patience: Option<f64>,
+    /// How many have left like that, of their own accord, since it was last empty.
+    leavers: u32,
 }
 
 impl Backlog {
+    /// One for a line that is served at this interval, whatever runs.
+    pub(super) fn paced(interval: Duration) -> Self {
+        Self {
+            service_seconds: Some(interval.as_secs_f64()),
+            trend: Some(Trend::default()),
+            ..Self::default()
+        }
+    }
+
+    /// Its line is empty. What it knows of the service and the callers still holds.
+    pub(super) fn clear(&mut self) {
+        (self.last, self.check, self.standing_since, self.leavers) = (None, None, None, 0);
+        (self.joined, self.served, self.rounds, self.ebb, self.has_lost) = (0, 0, 0.0, 0.0, false);
+    }
+
     /// Whether to serve the newest first. The backlog of a burst that is over goes oldest first
     /// again, for as long as its oldest still wait.
-    pub(in crate::limiter) fn is_standing(&self) -> bool {
-        self.has_stood() && (self.has_lost || self.ebb <= self.enough_ebb)
+    pub(super) fn is_standing(&self) -> bool {
+        match &self.trend {
+            Some(trend) => trend.is_rising() || self.leavers >= LEAVERS,
+            None => self.has_stood() && (self.has_lost || self.ebb <= self.enough_ebb),
+        }
     }
 
     fn has_stood(&self) -> bool {
         self.standing_since.is_some()
     }
 
-    pub(in crate::limiter) fn join(&mut self) {
+    pub(super) fn join(&mut self) {
+        self.trend.iter_mut().for_each(Trend::join);
         self.has_grown = true;
         self.joined += u64::from(self.has_stood());
         self.ebb = (self.ebb - EBB_RATIO).max(0.0);
     }
 
     /// The oldest gave up. If that took a while, those behind it are about to as well.
-    pub(in crate::limiter) fn lose_oldest(&mut self, now: Instant, since: Instant) {
-        let (Some(one), waited) = (self.service_seconds, (now - since).as_secs_f64()) else {
-            return;
-        };
-        if waited > 2.0 * STALE.0 * one {
+    pub(super) fn lose_oldest(&mut self, now: Instant, waited: f64, has_left: bool) {
+        let Some(one) = self.service_seconds else { return };
+        if waited > 2.0 * STALE.0 * one && (has_left || self.leavers < LEAVERS) {
             self.patience = Some(waited);
+            self.leavers += u32::from(has_left);
         }
         if waited > 2.0 * one {
             self.standing_since.get_or_insert(now);
@@ -86,15 +121,14 @@ impl Backlog {
     }
 
     /// `oldest` is when the oldest waiter came.
-    pub(super) fn observe(&mut self, levels: Levels, oldest: Option<Instant>) {
-        if let Some(last) = std::mem::replace(&mut self.last, oldest.and(Some(levels))) {
+    pub(super) fn observe(&mut self, levels: Levels, oldest: Instant) {
+        if let Some(trend) = &mut self.trend {
+            return trend.observe(levels.now, levels.ended);
+        }
+        if let Some(last) = self.last.replace(levels) {
             self.measure(last, levels);
         }
-        let Some(oldest) = oldest else {
-            (self.check, self.standing_since, self.joined, self.served) = (None, None, 0, 0);
-            (self.ebb, self.has_lost) = (0.0, false);
-            return;
-        };
+        self.service_seconds = levels.service_seconds.or(self.service_seconds);
         if let Some((one, patience)) = self.service_seconds.zip(self.patience) {
             self.has_lost |= (levels.now - oldest).as_secs_f64() + STALE.0 * one > patience;
         }
@@ -118,11 +152,18 @@ impl Backlog {
     fn measure(&mut self, last: Levels, levels: Levels) {
         // What pushes back on a queue need not keep any call running.
         let slots = last.in_flight.max(1) as f64;
-        self.slot_seconds += slots * (levels.now - last.now).as_secs_f64();
+        let seconds = (levels.now - last.now).as_secs_f64();
+        self.slot_seconds += slots * seconds;
         let ended = levels.ended.saturating_sub(last.ended);
         self.endings += ended as f64;
         if self.has_stood() {
             self.served += ended;
+            // Time counts for itself when waiting longer would not help.
+            let is_hopeless = self.has_lost || levels.is_saving || levels.service_seconds.is_some();
+            self.rounds += match self.service_seconds.filter(|_| is_hopeless) {
+                Some(one) => seconds / one.max(1e-9),
+                None => ended as f64 / slots,
+            };
             // Calls may end in waves, and one whole wave proves nothing.
             self.enough_ebb = EBB_CALLS + slots;
             self.ebb = (self.ebb + ended as f64).min(2.0 * self.enough_ebb);
@@ -135,30 +176,37 @@ impl Backlog {
         }
     }
 
-    /// Expiries move as the service time does, but never to before this.
-    pub(in crate::limiter) fn soonest_expiry(&self, now: Instant, oldest: Instant) -> Instant {
-        (self.standing_since.unwrap_or(now) + GRACE.1)
-            .max(oldest + STALE.1)
-            .min(oldest + BACKSTOP.1)
+    fn span(&self, (service_times, least): (f64, Duration)) -> Duration {
+        let seconds = service_times * self.service_seconds.unwrap_or(0.0);
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(least)
     }
 
-    /// When to shed one who came at `since`. The user's longest wait replaces the backstop.
-    pub(in crate::limiter) fn expiry(
-        &self,
-        since: Instant,
-        max_wait: Option<Duration>,
-        can_go_stale: bool,
-    ) -> Option<Instant> {
-        let span = |(service_times, least): (f64, Duration)| {
-            let seconds = service_times * self.service_seconds.unwrap_or(0.0);
-            Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(least)
-        };
+    fn has_outlasted_grace(&self) -> bool {
+        let Some((last, since)) = self.last.zip(self.standing_since) else { return false };
         let is_mild = (1..self.served + self.served / 3).contains(&self.joined);
-        let grace = span(if is_mild { MILD_GRACE } else { GRACE });
-        let stale = self.standing_since.filter(|_| can_go_stale).and_then(|standing| {
-            Some(since.checked_add(span(STALE))?.max(standing.checked_add(grace)?))
-        });
-        let latest = since.checked_add(max_wait.unwrap_or_else(|| span(BACKSTOP)));
-        stale.into_iter().chain(latest).min()
+        let (rounds, least) = if is_mild { MILD_GRACE } else { GRACE };
+        self.rounds >= rounds && last.now - since >= least && self.is_standing()
     }
+
+    /// The wait after which callers are shed, if the overload is standing.
+    pub(super) fn stale_after(&self) -> Option<Duration> {
+        if self.trend.as_ref().map_or_else(|| self.has_outlasted_grace(), Trend::is_lasting) {
+            return Some(self.span(STALE));
+        }
+        // A call whose caller is about to leave would crowd the dependency for nothing.
+        // A shorter spell than any grace may be chance, or a late timer.
+        let is_brief = self
+            .last
+            .zip(self.standing_since)
+            .is_some_and(|(last, since)| last.now - since < GRACE.1);
+        let patience = self.patience.filter(|_| self.leavers >= LEAVERS && !is_brief)?;
+        Duration::try_from_secs_f64(patience - LAST_CHANCE * self.service_seconds?).ok()
+    }
+
+    /// The longest wait, for a queue that the user gave none. It is never below [`Self::LEAST_WAIT`].
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.span(BACKSTOP)
+    }
+
+    pub(super) const LEAST_WAIT: Duration = BACKSTOP.1;
 }

@@ -1,0 +1,173 @@
+//! How the limit of a route with no known bottleneck rises.
+//!
+//! While its calls can afford to wait, the limit rises with each prompt success. A crowded dependency
+//! gives few of those, so it is never buried. A call that cannot wait any longer is admitted anyway,
+//! since nothing has shown that refusing it would help.
+
+use super::{
+    Adaptation, RouteId,
+    latencies::Test,
+    route::{Call, Verdict},
+};
+
+/// While others wait, a prompt success makes room for this many more like it.
+const GROWTH: usize = 3;
+/// It shows only that the load at which it started was fine, so the limit stays within this of that.
+const MOST_GROWTH: usize = 2;
+/// A success says little of running calls that are this many times older: a cache hit proves nothing
+/// about a database. It then raises the limit by one, and only this often, which is enough for long polls.
+const UNLIKE: f64 = 4.0;
+const CREEP_SECONDS: f64 = 0.01;
+/// A call waits for a prompt success for this many usual latencies, within these bounds in seconds.
+const WAIT_LATENCIES: f64 = 16.0;
+const WAIT_BOUNDS: (f64, f64) = (0.25, 1.0);
+/// The wait on a route whose latency is not known yet.
+const FIRST_WAIT: f64 = 1.0;
+/// The slots that are admitted on trust each second. A flood looks like a wide, healthy service until
+/// its calls fail to end, so trust has a bound.
+const TRUSTED_SLOTS: f64 = 448.0;
+/// With this much evidence of a slowdown, a route is trusted no further.
+const DOUBT: f64 = 4.0;
+/// The same holds for a new route, if this share of its last few successes were late.
+const MOSTLY: f64 = 0.6;
+/// A route is known to be sound after this many successes.
+const SOUND: usize = 256;
+
+/// What becomes of a call that is not admitted on trust.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Urgency {
+    /// It waits on.
+    Overdue,
+    Refusal,
+}
+
+/// How much trust has been used, as of a time.
+#[derive(Debug, Default)]
+pub(super) struct Credit {
+    used: f64,
+    at: f64,
+}
+
+impl Adaptation {
+    pub(super) fn grow(&mut self, now: f64, call: &Call, verdict: Verdict, waiting: usize) {
+        let route = self.route(call.route);
+        let is_as_good_as_it_gets =
+            verdict == Verdict::Refused && route.fails_at_any_load && waiting > 0;
+        if verdict != Verdict::Prompt && !is_as_good_as_it_gets {
+            return;
+        }
+        // Some headroom, so that a route which is not growing does not make calls wait.
+        let slots = call.start.slots;
+        let is_tight = slots.saturating_add((slots / 4).saturating_add(call.cost)) > route.limit;
+        let mut calls = match waiting {
+            0 => is_tight.into(),
+            _ => (2 * waiting / route.running.len().max(1)).clamp(1, GROWTH),
+        };
+        let mean_age = now - route.starts / route.running.len() as f64;
+        if calls > 0
+            && route.running.len() > 0
+            && mean_age > UNLIKE * (now - call.started) + self.slack
+        {
+            if now - route.last_crept < CREEP_SECONDS {
+                return;
+            }
+            (calls, self.route_mut(call.route).last_crept) = (1, now);
+        }
+        let route = self.route(call.route);
+        let most = slots.saturating_mul(MOST_GROWTH).saturating_add(call.cost).max(route.limit);
+        self.set_limit(
+            call.route,
+            route.limit.saturating_add(calls.saturating_mul(call.cost)).min(most),
+        );
+    }
+
+    /// How long a call may wait under its route's limit before [`Self::stretch`] is called for it.
+    pub(in crate::limiter) fn longest_wait(&self, id: RouteId) -> Option<f64> {
+        let route = self.route(id);
+        let wait = |prompt: f64| (WAIT_LATENCIES * prompt).clamp(WAIT_BOUNDS.0, WAIT_BOUNDS.1);
+        (!self.is_overloaded(id)).then(|| route.history.prompt().map_or(FIRST_WAIT, wait))
+    }
+
+    /// Raises a route's limit for a call that has waited its [longest](Self::longest_wait). The limit
+    /// doubles at most in a quarter of that time, or of a latency, which leaves time for evidence to come in.
+    pub(in crate::limiter) fn stretch_for_overdue(&mut self, now: f64, id: RouteId, cost: usize) {
+        let Some(wait) = self.longest_wait(id) else { return };
+        let route = self.route_mut(id);
+        if now - route.doubling.0
+            >= (wait.max(route.history.prompt().unwrap_or(0.0)) / 4.0).min(2.0 * FIRST_WAIT)
+        {
+            route.doubling = (now, route.limit);
+        }
+        if route.limit < route.doubling.1.saturating_mul(2) {
+            // Twice its cost, so that the line gets shorter and not only no longer.
+            self.trust(now, id, cost.saturating_mul(2), Urgency::Overdue);
+        }
+    }
+
+    /// Raises a route's limit for a call that cannot wait, unless there is reason not to.
+    pub(in crate::limiter) fn stretch(&mut self, now: f64, id: RouteId, slots: usize) -> bool {
+        self.route_mut(id).last_pressed = now;
+        self.trust(now, id, slots, Urgency::Refusal)
+    }
+
+    fn trust(&mut self, now: f64, id: RouteId, slots: usize, urgency: Urgency) -> bool {
+        let Credit { used, at } = self.credit;
+        let used = (used - TRUSTED_SLOTS * (now - at)).max(0.0);
+        // A route whose calls hang must leave some of the maximum to its neighbours.
+        let most = self.bounds.1 - if self.names.len() > 1 { self.bounds.1 / 4 } else { 0 };
+        let limit = self.route(id).limit.max(self.route(id).working);
+        if self.is_overloaded(id)
+            || used >= TRUSTED_SLOTS
+            || limit >= most
+            || self.is_doubted(now, id, urgency)
+        {
+            return false;
+        }
+        self.set_limit(id, limit.saturating_add(slots));
+        self.credit = Credit { used: used + (slots as f64).min(TRUSTED_SLOTS / 8.0), at: now };
+        true
+    }
+
+    /// Whether a route looks crowded, though not yet enough for a trial.
+    fn is_doubted(&mut self, now: f64, id: RouteId, urgency: Urgency) -> bool {
+        let route = &mut self.routes[usize::from(id.0)];
+        if now < self.failing_until && route.history.successes() < 3 {
+            return true;
+        }
+        if route.timeouts >= 2 {
+            return now - route.last_ending
+                < FIRST_WAIT.max(4.0 * route.history.prompt().unwrap_or(0.0));
+        }
+        // A crowded dependency goes on ending calls. One that ends none has paused, or its calls are
+        // long polls. That is believed sooner of a route that is known to be sound, to spare a refusal.
+        let Some(prompt) = route.history.prompt() else { return false };
+        let prompt = prompt.max(route.history.typical());
+        let is_sound = urgency == Urgency::Refusal
+            && route.history.successes() >= SOUND
+            && !route.history.was_slow();
+        let silence = if is_sound {
+            2.0 * prompt + self.slack
+        } else {
+            (2.0 * WAIT_LATENCIES * prompt).min(FIRST_WAIT.max(4.0 * prompt))
+        };
+        if now - route.last_ending > silence {
+            return false;
+        }
+        if now - route.suspected.0 > prompt / 16.0 {
+            let finding = route.examine(&self.calls, now, u64::MAX, Test::Suspected(self.slack));
+            route.suspected = (now, finding.slowdown.evidence);
+        }
+        // A short history may be crowded itself, and then shows no slowdown.
+        let starts_badly = route.history.successes() < 4 * SOUND && route.late_share > MOSTLY;
+        let is_doubted = route.suspected.1 >= DOUBT || starts_badly || route.history.was_slow();
+        if is_doubted {
+            self.distrust(now, WAIT_LATENCIES * prompt);
+        }
+        is_doubted
+    }
+
+    /// Some route is crowded, so those that have yet to prove themselves are not trusted for a while.
+    pub(super) fn distrust(&mut self, now: f64, seconds: f64) {
+        self.failing_until = self.failing_until.max(now + seconds.min(2.0 * FIRST_WAIT));
+    }
+}

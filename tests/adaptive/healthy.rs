@@ -1,0 +1,79 @@
+//! A service with room to spare loses nothing.
+
+use tokio::time::sleep;
+use tower_bounded::{Group, Limit, Limiter, Pool, Queue, WhenFull};
+
+use crate::{
+    model::{Served, Site, healthy},
+    support::{adaptive, ms, offer},
+};
+
+async fn served(site: &Site) -> f64 {
+    Served::sum(&site.run(&adaptive()).await).share()
+}
+
+#[tokio::test(start_paused = true)]
+async fn everyday_traffic_is_served_in_full() {
+    for (title, site) in healthy::everyday() {
+        let share = served(&site).await;
+        // A slowdown is an overload until a trial cut has shown otherwise, and that can fill the queue.
+        let least = if title.contains("slower") { 0.998 } else { 1.0 };
+        assert!(share >= least, "{title}: {share}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn random_routers_are_served() {
+    for seed in 1..=12 {
+        let share = served(&healthy::draw(seed)).await;
+        assert!(share >= 0.999, "seed {seed}: {share}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hundredfold_jump_is_served() {
+    for seed in 1..=3 {
+        let share = served(&healthy::draw_jump(seed)).await;
+        assert!(share >= 0.99, "seed {seed}: {share}");
+    }
+}
+
+/// One call in 50 is a long poll, and one in 10 is slow.
+async fn mixed_work(n: usize) {
+    sleep(ms(if n.is_multiple_of(50) {
+        8000
+    } else if n.is_multiple_of(10) {
+        300
+    } else {
+        5
+    }))
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_calls_crowd_out_no_short_ones_under_any_policy() {
+    let short_wait = Queue::fifo(64).max_wait(ms(50));
+    for when_full in [WhenFull::Reject, short_wait.into(), Queue::adaptive(512).into()] {
+        let limiter = Limiter::new("mixed", Limit::adaptive(), when_full);
+        let calls = offer(1, 12_000, |n| limiter.run(mixed_work(n))).await;
+        assert_eq!(calls.iter().filter(|call| call.is_err()).count(), 0, "{when_full:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_jobs_slow_neither_a_group_nor_a_pool() {
+    let start = tokio::time::Instant::now();
+    let mut group = Group::new("group", Limit::adaptive());
+    let pool = Pool::new("pool", Limit::adaptive(), Queue::adaptive(64));
+    for n in 0..5000 {
+        let task = async move {
+            mixed_work(n).await;
+            Ok::<_, ()>(())
+        };
+        assert!(group.spawn(task).await.is_continue());
+        drop(pool.submit(mixed_work(n)).await.unwrap());
+        sleep(ms(2)).await;
+    }
+    assert!(start.elapsed() < ms(11_000), "{:?}", start.elapsed());
+    assert_eq!(pool.stats().dropped, 0);
+}
