@@ -54,11 +54,12 @@ impl Load {
         let mut outcome = Outcome::default();
         for (answer, latency) in requests.join_all().await {
             match answer {
-                Ok(answer) if latency <= self.patience => match answer?.0 {
+                Ok(Ok((status, _))) if latency <= self.patience => match status {
                     StatusCode::OK => outcome.served.push(latency),
                     StatusCode::SERVICE_UNAVAILABLE => outcome.refused += 1,
                     status => return Err(format!("the server answered {status}").into()),
                 },
+                // A server that falls far behind also closes connections, which is no answer either.
                 _ => outcome.gave_up += 1,
             }
         }
