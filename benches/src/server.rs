@@ -6,7 +6,7 @@ use axum::{Router, response::Response, routing::get};
 use http_body_util::BodyExt;
 use tokio::net::TcpListener;
 use tower::{BoxError, util::MapResponseLayer};
-use tower_bounded::{CeilingLayer, Limiter, Queue};
+use tower_bounded::{CeilingLayer, Limit, Limiter, Queue};
 
 use crate::harness::{Case, Table, interleave, runtime};
 
@@ -20,10 +20,18 @@ pub fn under_wrk(table: &mut Table) {
         response.map(|body| body.map_err(BoxError::from))
     }));
     let case = Case { name, peer: "the same server with no layer", target: Some(0.97) };
-    compare(table, case, [ours.clone(), plain]);
+    compare(table, case, [ours.clone(), plain.clone()]);
     let case = Case { name, peer: "a layer that only wraps the body", target: None };
     compare(table, case, [ours, empty]);
-    assert_eq!(api.stats().dropped, 0, "refusals are not the work being timed");
+
+    let name = "axum hello-world under `wrk`, adaptive, recorder on";
+    let adaptive = Limiter::new("wrk-adaptive", Limit::adaptive(), Queue::adaptive(512));
+    let ours = plain.clone().layer(CeilingLayer::new(&adaptive).http());
+    let case = Case { name, peer: "the same server with no layer", target: Some(0.97) };
+    compare(table, case, [ours, plain]);
+    for limiter in [api, adaptive] {
+        assert_eq!(limiter.stats().dropped, 0, "refusals are not the work being timed");
+    }
 }
 
 fn compare(table: &mut Table, case: Case<'_>, apps: [Router; 2]) {
