@@ -14,11 +14,11 @@ pub(super) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-push
 
 /// On a refusal that a handler made, and which so says nothing of what had run before it.
 #[cfg(any(feature = "axum", feature = "retry"))]
-pub(super) const HANDLER_RAN: HeaderName = HeaderName::from_static("x-handler-ran");
+pub(crate) const HANDLER_RAN: HeaderName = HeaderName::from_static("x-handler-ran");
 
 /// Says that a gRPC call was refused before its handler ran. gRPC libraries drop this header when a
 /// handler passes on a status from further down, and would keep one with a name of our own.
-pub(super) const GRPC_REFUSAL: (HeaderName, HeaderValue) =
+pub(crate) const GRPC_REFUSAL: (HeaderName, HeaderValue) =
     (HeaderName::from_static("grpc-message-type"), HeaderValue::from_static("bounded.Refusal"));
 
 /// The time that a request says is left.

@@ -13,7 +13,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http::{
-    HeaderValue, Method, Response, Version,
+    HeaderMap, HeaderValue, Method, Response, Version,
     header::{CONNECTION, CONTENT_LENGTH},
 };
 use http_body::Body;
@@ -30,7 +30,10 @@ use super::{
     upload::{Pacing, Upload},
     work::{Item, Protocol},
 };
-use crate::error::{Reason, Rejection};
+use crate::{
+    error::{Reason, Rejection},
+    http::headers::{GRPC_REFUSAL, HANDLER_RAN},
+};
 
 /// A response up to this size fits in a socket's buffer, so it does not wait for its client.
 const SMALL_RESPONSE: u64 = 32 << 10;
@@ -124,7 +127,11 @@ impl<S: App> Future for ResponseFuture<S> {
         let connection = &this.counted.as_ref().expect("polled after it was ready").connection;
         let refuse = |rejection| refusal(rejection, this.grpc, *this.protocol).map(Either::Right);
         let response = match this.answer.project() {
-            AnswerProjection::Refusal { rejection } => refuse(rejection.clone()),
+            AnswerProjection::Refusal { rejection } => {
+                let mut response = refuse(rejection.clone());
+                say_that_nothing_ran(response.headers_mut(), this.grpc.is_some());
+                response
+            }
             AnswerProjection::App { call } => match call.poll(cx).map_err(Into::into)? {
                 // Only a GET can be refused after its handler has run, since it changed nothing.
                 Poll::Ready(response) if *this.is_get && !is_small(&response) => {
@@ -160,4 +167,11 @@ fn refusal(rejection: Rejection, grpc: &Option<grpc::Call>, protocol: Protocol) 
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
+}
+
+/// A client may then send again even a request that must not run twice.
+#[cold]
+fn say_that_nothing_ran(headers: &mut HeaderMap, is_grpc: bool) {
+    headers.remove(HANDLER_RAN);
+    headers.extend(is_grpc.then_some(GRPC_REFUSAL));
 }

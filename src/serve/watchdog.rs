@@ -69,9 +69,10 @@ impl Watchdog {
         self.cause
     }
 
-    /// Whether only its client keeps the connection from moving on.
+    /// Whether only its client keeps the connection from moving on. One that lingers with no cause, after
+    /// a refusal or at a shutdown, is in no newcomer's way.
     pub(super) fn awaits_client(&self) -> bool {
-        self.phase.awaits_client() || (self.phase == Phase::Idle && self.closing.is_some())
+        self.phase.awaits_client() || (self.phase == Phase::Idle && self.cause.is_some())
     }
 
     /// `None` if something is in progress. It is in the future if a close must wait for the client.

@@ -3,7 +3,8 @@
 use axum::{body::Body, extract::Request};
 use futures::future::join_all;
 use tokio::{io::AsyncWriteExt, net::TcpSocket};
-use tower_bounded::{Reason, dump::Role};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_bounded::{Reason, Retry, RetryLayer, dump::Role};
 
 use crate::{server::*, support::*};
 
@@ -93,6 +94,33 @@ async fn work_in_progress_never_makes_way_and_the_newcomer_is_told() {
     assert_eq!(read_status(&mut handler).await, 200);
     assert_eq!(text(events.map(Body::new)).await, "first last");
     assert_echoes(&mut websocket).await;
+}
+
+#[tokio::test]
+async fn a_refusal_tells_a_client_that_even_a_post_may_be_sent_again() {
+    let server = Server::start(|serve| serve.max_connections(1)).await;
+    let (_held, address) = (server.send("/hold").await, server.address);
+    server.has_held(1).await;
+    let client = service_fn(async |request| {
+        Ok::<_, tower::BoxError>(fetch(address, http::Version::HTTP_2, request).await)
+    });
+    for content_type in ["text/plain", "application/grpc"] {
+        let retries = RetryLayer::new("test", Retry::new().attempts(2)).http().client();
+        let post = Request::post("/").header("content-type", content_type).body(Body::empty());
+        retries.layer(client).oneshot(post.unwrap()).await.unwrap();
+        assert_eq!(retries.stats().retries, 1, "{content_type}");
+    }
+}
+
+#[tokio::test]
+async fn refused_connections_cost_admitted_ones_no_transfer() {
+    let server = Server::start(|serve| serve.max_connections(1)).await;
+    let mut client = connect_http2(server.address).await;
+    let _held = tokio::spawn(client.send_request(get_of("/hold")));
+    server.has_held(1).await;
+    let _refused = write_raw(server.address, "").await;
+    until(|| server.stats().dropped == 1).await;
+    assert_eq!(client.send_request(get_of("/bytes/100000")).await.unwrap().status(), 200);
 }
 
 #[tokio::test]

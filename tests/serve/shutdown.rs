@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use axum::body::Body;
-use futures::FutureExt;
+use futures::{FutureExt, future::join_all};
 use tokio::{net::TcpStream, sync::oneshot, time::Instant};
 use tower_bounded::dump::Role;
 
@@ -35,6 +35,24 @@ async fn work_in_progress_finishes_and_idle_connections_do_not_delay_the_end() {
     assert_eq!(text(events.map(Body::new)).await, "first last");
     assert_eq!(closed(&mut download).await.len(), 8_000_000);
     assert_eq!(soon(server.task).await.unwrap(), Ok(()));
+}
+
+#[tokio::test]
+async fn connections_that_are_closing_cost_work_in_progress_no_transfer() {
+    let ((stop, signal), (release, released)) = (oneshot::channel(), oneshot::channel::<()>());
+    let released = released.shared();
+    let report = axum::routing::get(async || released.map(|_| vec![0_u8; 100_000]).await);
+    let server = Server::start_with(site().route("/report", report), |serve| {
+        serve.max_connections(16).with_graceful_shutdown(signal.map(drop), secs(10))
+    })
+    .await;
+    let _silent = join_all((0..14).map(|_| write_raw(server.address, ""))).await;
+    let mut handler = server.send("/report").await;
+    let mut idle = server.idle_client().await;
+    stop.send(()).unwrap();
+    closed(&mut idle).await;
+    drop(release);
+    assert_eq!(read_status(&mut handler).await, 200);
 }
 
 #[tokio::test]
