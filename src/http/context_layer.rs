@@ -25,8 +25,9 @@ type Trust = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
 /// - The deadline comes from `grpc-timeout`, or for other requests from `x-timeout-ms`. The `.http()`
 ///   layers beneath refuse a request that cannot meet it. It stops no handler.
 /// - The priority comes from `x-priority`, but only for callers that you [trust](Self::trust_priority).
-/// - If a call made with the context runs out of retries and the handler then fails, the response says
-///   `x-should-retry: false`, and for gRPC has a negative pushback. A `RetryLayer` does not repeat it.
+/// - If a call made with the context runs out of retries or is told not to retry, and the handler then
+///   fails, the response says `x-should-retry: false`, and for gRPC has a negative pushback. A
+///   `RetryLayer` does not repeat it.
 ///
 /// ```
 /// use std::time::Duration;

@@ -145,3 +145,20 @@ async fn a_handler_that_does_without_a_failed_call_answers_as_usual() {
     let response = app.oneshot(request("GET", "/")).await.unwrap();
     assert!(response.status() == 200 && !response.headers().contains_key("x-should-retry"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn spent_retries_pass_through_a_hop_that_would_not_have_retried() {
+    for (method, attempts) in [("POST", 3), ("GET", 1)] {
+        let back = Server::always(500, &[("x-should-retry", "false")]);
+        let layer = RetryLayer::new("back", Retry::new().attempts(attempts)).http().client();
+        let to_back = layer.layer(back.clone());
+        let page = async move |context: CallContext| {
+            let mut call = request(method, "/");
+            call.extensions_mut().insert(context);
+            send(&to_back, call).await.map(|_| http::StatusCode::BAD_GATEWAY).unwrap()
+        };
+        let middle = Router::new().fallback(page).layer(ContextLayer::new());
+        assert_eq!(send(&retries().layer(middle), request("GET", "/")).await, Ok(502));
+        assert_eq!(back.count(), 1, "{method}");
+    }
+}

@@ -100,7 +100,7 @@ where
             let Some(attempt) = this.attempt.as_mut().as_pin_mut() else {
                 match ready!(call.poll_next(cx, this.next)) {
                     Ok(attempt) => this.attempt.set(Some(attempt)),
-                    Err(error) => return Poll::Ready(call.give_up(Err(error), false)),
+                    Err(error) => return Poll::Ready(call.give_up(Err(error), None)),
                 }
                 continue;
             };
@@ -119,10 +119,10 @@ where
                     // The failed response is dropped here, so it holds no slot during the wait.
                     *this.next = call.plan_retry(failure);
                     if this.next.is_none() {
-                        return Poll::Ready(call.give_up(result, failure.should_repeat));
+                        return Poll::Ready(call.give_up(result, Some(failure)));
                     }
                 }
-                _ => return Poll::Ready(call.give_up(result, false)),
+                _ => return Poll::Ready(call.give_up(result, None)),
             }
         }
     }
@@ -149,18 +149,23 @@ impl<S, R, Spare> Call<S, R, Spare> {
         Some(Next::waiting(request, at, Stage::Backoff))
     }
 
-    /// With `wanted_more`, a retry was called for and could not be made.
+    /// `failure` is what the last attempt came to, if that was the server's doing.
     #[cold]
     fn give_up<Req>(
         &self,
         mut result: Result<S::Response, BoxError>,
-        wanted_more: bool,
+        failure: Option<Failure>,
     ) -> Result<S::Response, BoxError>
     where
         S: Service<Req>,
         R: Rules<Req, S::Response, S::Error, Spare = Spare>,
     {
-        if wanted_more && self.setup.retrier.policy.attempts > 1 || self.attempts_made > 1 {
+        let is_spent = |failure: Failure| {
+            // Retries that were spent further down stay so, even for a call that would have had none.
+            failure.obstacle == Some(Denial::Server)
+                || failure.should_repeat && self.setup.retrier.policy.attempts > 1
+        };
+        if self.attempts_made > 1 || failure.is_some_and(is_spent) {
             R::mark_spent(&self.spare, &mut result);
         }
         result
