@@ -182,20 +182,35 @@ impl Circuit {
 
     /// Whether it was closed when last used. Calls may have passed `slow_call` since.
     #[inline]
-    pub(crate) fn was_closed(&self) -> bool {
+    fn was_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }
 
-    #[inline(never)]
-    pub(crate) fn is_refusing(&self) -> bool {
-        self.step(None, Machine::refuses_for).is_some() && !self.is_only_trying(None)
+    /// False if a call with this key was sure to be admitted when it was last used.
+    #[inline]
+    pub(crate) fn may_refuse(&self, key: Option<Key>) -> bool {
+        key.is_some() || !self.was_closed()
+    }
+
+    pub(crate) fn is_refusing(&self, key: Option<Key>) -> bool {
+        self.refuses(key, Machine::refuses_for)
     }
 
     /// Whether it would refuse a call that a balancer can then send elsewhere.
-    pub(crate) fn turns_away(&self) -> bool {
-        !self.was_closed()
-            && !self.is_only_trying(None)
-            && self.step(None, Machine::turn_away).is_some()
+    pub(crate) fn turns_away(&self, key: Option<Key>) -> bool {
+        self.may_refuse(key) && self.refuses(key, Machine::turn_away)
+    }
+
+    #[inline(never)]
+    fn refuses(
+        &self,
+        key: Option<Key>,
+        ask: fn(&mut Machine, Duration) -> Option<Duration>,
+    ) -> bool {
+        let keyed = key.map(|key| self.machine_of(key));
+        let is_ordered = || key.is_some() && self.order_lasts().is_some();
+        !self.is_only_trying(keyed.as_ref())
+            && (is_ordered() || self.step(keyed.as_ref(), ask).is_some())
     }
 
     /// Otherwise, how long it will go on refusing. The caller counts that with [`Self::refuse`].

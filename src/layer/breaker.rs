@@ -181,13 +181,13 @@ impl Admit for ByBreaker {
         if let Some(replica) = &mut self.replica {
             ready!(replica.poll_turn(cx));
         }
-        let refuses = !self.breaker.circuit.was_closed() && self.would_refuse();
+        let refuses = self.breaker.circuit.may_refuse(self.breaker.key) && self.would_refuse();
         Poll::Ready(if refuses { Backpressure::None } else { Backpressure::Inner })
     }
 
     /// The calls that keep the service from being ready may have passed `slow_call`.
     fn would_refuse(&self) -> bool {
-        self.breaker.circuit.is_refusing()
+        self.breaker.circuit.is_refusing(self.breaker.key)
     }
 
     #[inline]

@@ -57,7 +57,7 @@ impl HasWorkload for super::ByRate {
 impl HasWorkload for super::ByBreaker {
     fn workload(&self) -> Workload {
         let circuit = &self.breaker.circuit;
-        Workload { is_refusing: circuit.turns_away(), calls: circuit.in_flight() }
+        Workload { is_refusing: circuit.turns_away(self.breaker.key), calls: circuit.in_flight() }
     }
 }
 

@@ -104,7 +104,7 @@ impl Members {
     fn any_takes_calls(&self) -> bool {
         // Asked after unlocking, since a circuit that moves runs the user's recorder.
         let members: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
-        members.iter().any(|member| !member.circuit.is_refusing())
+        members.iter().any(|member| !member.circuit.is_refusing(None))
     }
 }
 
@@ -122,7 +122,7 @@ impl Replica {
     #[inline(never)]
     pub(super) fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Member { circuit, members } = &*self.member;
-        while !self.has_said_ready && circuit.turns_away() && members.any_takes_calls() {
+        while !self.has_said_ready && circuit.turns_away(None) && members.any_takes_calls() {
             let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(LOOK_AGAIN)));
             std::task::ready!(timer.as_mut().poll(cx));
             timer.as_mut().reset(Instant::now() + LOOK_AGAIN);

@@ -9,6 +9,7 @@ use std::{
 };
 
 use axum::body::Body;
+use futures::FutureExt;
 use http::{Request, Response};
 use tokio::time::Instant;
 use tower::{
@@ -183,4 +184,17 @@ async fn every_service_has_a_load_that_rises_with_its_calls() {
     );
     let idle = retries().layer(ceiling().http().client().layer(Server::always(200, &[])));
     assert_eq!(idle.load(), once_an_hour().layer(Probe::<usize>::holding()).load());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_made_from_one_keys_circuit_shows_that_circuit_to_a_balancer() {
+    let hosts = tower_bounded::CircuitBreaker::new("hosts", Breaker::new());
+    let never_ready = tower::limit::ConcurrencyLimit::new(Probe::<usize>::holding(), 0);
+    let [mut down, mut up] = ["down", "up"]
+        .map(|host| BreakerLayer::from(&hosts.for_key(host)).layer(never_ready.clone()));
+    hosts.for_key("down").hold_open();
+    assert!(down.load() > up.load());
+    assert!(down.ready().now_or_never().is_some() && up.ready().now_or_never().is_none());
+    hosts.hold_open();
+    assert!(down.load() == up.load() && up.ready().now_or_never().is_some());
 }
