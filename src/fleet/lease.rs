@@ -24,6 +24,7 @@ use std::{task::Waker, time::Duration};
 
 use tokio::time::Instant;
 
+use super::without_redis::WithoutRedis;
 use crate::limiter::lease::{Lease, LeaseTerms, Load};
 
 /// How long work that the queue has no place for may wait for slots that this process is owed, and
@@ -78,7 +79,9 @@ pub(super) struct FleetLease {
     own_limit: usize,
     /// The lowest limit in the fleet.
     limit: usize,
-    fallback: usize,
+    /// The same, if others have made it lower than our own. It holds while we are cut off.
+    lowered_limit: Option<usize>,
+    without_redis: WithoutRedis,
     /// The queue's own.
     capacity: usize,
 
@@ -112,12 +115,18 @@ pub(super) fn countable(limit: usize) -> usize {
 }
 
 impl FleetLease {
-    pub(super) fn new(limit: usize, fallback: usize, capacity: usize, now: Instant) -> Self {
+    pub(super) fn new(
+        limit: usize,
+        without_redis: WithoutRedis,
+        capacity: usize,
+        now: Instant,
+    ) -> Self {
         let limit = countable(limit);
         Self {
             own_limit: limit,
             limit,
-            fallback,
+            lowered_limit: None,
+            without_redis,
             capacity,
             slots: 0,
             until: None,
@@ -148,7 +157,11 @@ impl FleetLease {
 
     /// How much may run.
     fn usable(&self) -> usize {
-        if self.is_cut_off { self.slots.max(self.fallback.min(self.own_limit)) } else { self.slots }
+        if self.is_cut_off { self.slots.max(self.fallback()) } else { self.slots }
+    }
+
+    fn fallback(&self) -> usize {
+        self.without_redis.slots(self.own_limit.min(self.lowered_limit.unwrap_or(usize::MAX)))
     }
 
     /// How many may wait: the queue's own, and one for each slot that may be on its way.
@@ -224,11 +237,12 @@ impl FleetLease {
         self.is_unanswered = answer.is_none();
         let Some(grant) = answer else { return };
         (self.slots, self.until, self.limit) = (grant.slots, Some(grant.until), grant.limit);
+        self.lowered_limit = (grant.limit < self.asked.limit).then_some(grant.limit);
         self.counted = self.asked.keep.max(grant.slots);
         let is_met = grant.share >= self.asked.need;
         self.most_expected = if is_met { grant.limit } else { grant.share.max(1) };
         // A recovering Redis has next to nothing to lend, so a fallback stays in use.
-        self.is_cut_off &= grant.is_recovering && self.fallback > 0;
+        self.is_cut_off &= grant.is_recovering && self.fallback() > 0;
         if let Some(miss) = self.missed.as_mut().filter(|miss| grant.slots >= miss.cost) {
             miss.since.get_or_insert(now);
         }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::lease::{FleetLease, Grant};
+use super::{
+    WithoutRedis,
+    lease::{FleetLease, Grant},
+};
 use crate::limiter::lease::{Lease, Load};
 
 const LIMIT: usize = 16;
@@ -26,6 +29,8 @@ fn grant(slots: usize, now: Instant) -> Grant {
 /// One that has just asked for `slots`, and got them.
 fn leased(slots: usize, fallback: usize) -> (FleetLease, Instant) {
     let now = Instant::now();
+    let fallback =
+        if fallback == 0 { WithoutRedis::Refuse } else { WithoutRedis::LocalLimit(fallback) };
     let mut lease = FleetLease::new(LIMIT, fallback, CAPACITY, now);
     lease.ask(now, load(0, slots), true);
     lease.hear(now, Some(grant(slots, now)));
@@ -98,7 +103,7 @@ fn places_for_slots_on_their_way_last_only_250_ms() {
 #[test]
 fn refused_work_is_asked_for_until_a_slot_has_been_kept_for_it_a_while() {
     let start = Instant::now();
-    let mut lease = FleetLease::new(LIMIT, 0, CAPACITY, start);
+    let mut lease = FleetLease::new(LIMIT, WithoutRedis::Refuse, CAPACITY, start);
     lease.note_miss(start, 3, 3);
     let now = start + TERM;
     assert_eq!(lease.ask(now, load(0, 0), true).least, 3);

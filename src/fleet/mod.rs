@@ -40,13 +40,11 @@ mod settings;
 mod status;
 mod store;
 mod task;
+mod without_redis;
 
 #[cfg(feature = "rate")]
 pub use self::rate::{RateFleet, RateFleetConfig};
 pub use self::{
-    connect::Connect,
-    error::FleetError,
-    member::Fleet,
-    settings::{FleetConfig, WithoutRedis},
-    status::Status,
+    connect::Connect, error::FleetError, member::Fleet, settings::FleetConfig, status::Status,
+    without_redis::WithoutRedis,
 };

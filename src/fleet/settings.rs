@@ -5,8 +5,14 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    connect::Connect, connection::Timeouts, error::FleetError, lease::FleetLease, link::Link,
-    member::Fleet, store::Store,
+    connect::Connect,
+    connection::Timeouts,
+    error::FleetError,
+    lease::FleetLease,
+    link::Link,
+    member::Fleet,
+    store::Store,
+    without_redis::{NO_SHARE, WithoutRedis},
 };
 use crate::{
     core::queue::WhenFull,
@@ -17,22 +23,6 @@ use crate::{
 const DEFAULT_LEASE: Duration = Duration::from_secs(5);
 const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
-pub(super) const NO_SHARE: &str = "`LocalShare(0)` would divide by 0; give the number of processes, or use `WithoutRedis::Refuse`";
-
-/// What a process does once its lease has ended and Redis does not answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WithoutRedis {
-    /// Refuse everything, waiters included, with [`Reason::NoLease`](crate::Reason::NoLease).
-    Refuse,
-    /// For a ceiling: run up to this many at once. The fleet can pass its limit by this much for each
-    /// process that is cut off.
-    LocalLimit(usize),
-    /// Act as one of this many processes: allow that part of the limit, or of each key's rate and the
-    /// total. `LocalShare(1)` allows each process the whole of it.
-    LocalShare(usize),
-}
-
 /// The settings of one process of a [`Fleet`].
 #[derive(Clone, Debug)]
 #[must_use]
@@ -40,8 +30,7 @@ pub struct FleetConfig {
     tool: Identity,
     limit: usize,
     when_full: WhenFull,
-    /// 0 to refuse.
-    fallback: usize,
+    without_redis: WithoutRedis,
     lease: Duration,
 }
 
@@ -72,20 +61,23 @@ impl FleetConfig {
         without_redis: WithoutRedis,
     ) -> Result<Self, ConfigError> {
         let tool = Identity::new(Kind::Limiter, name);
-        let fallback = match without_redis {
-            _ if limit == 0 => return Err(ConfigError::new(&tool, Problem::ZeroLimit)),
-            WithoutRedis::Refuse => 0,
-            WithoutRedis::LocalShare(0) => return Err(ConfigError::new(&tool, NO_SHARE)),
-            WithoutRedis::LocalShare(processes) => (limit / processes).max(1),
-            WithoutRedis::LocalLimit(local) if (1..=limit).contains(&local) => local,
-            WithoutRedis::LocalLimit(local) => {
+        match without_redis {
+            _ if limit == 0 => Err(ConfigError::new(&tool, Problem::ZeroLimit)),
+            WithoutRedis::LocalShare(0) => Err(ConfigError::new(&tool, NO_SHARE)),
+            WithoutRedis::LocalLimit(local) if !(1..=limit).contains(&local) => {
                 let problem = format!(
                     "`LocalLimit({local})` is no part of a fleet's limit of {limit}; use 1 to {limit}, or `WithoutRedis::Refuse`"
                 );
-                return Err(ConfigError::new(&tool, problem));
+                Err(ConfigError::new(&tool, problem))
             }
-        };
-        Ok(Self { tool, limit, when_full: when_full.into(), fallback, lease: DEFAULT_LEASE })
+            _ => Ok(Self {
+                tool,
+                limit,
+                when_full: when_full.into(),
+                without_redis,
+                lease: DEFAULT_LEASE,
+            }),
+        }
     }
 
     /// How long slots stay this process's after Redis last heard from it: 5 s unless set.
@@ -140,10 +132,11 @@ impl FleetConfig {
         self,
         redis: impl Connect<C>,
     ) -> impl Future<Output = Result<Fleet, FleetError>> + Send {
-        let Self { tool, limit, when_full, fallback, lease } = self;
+        let Self { tool, limit, when_full, without_redis, lease } = self;
         let link = Link::new(redis.into_source().0, "fleet", tool.name.clone(), Timeouts { lease });
         let store = Store::new(link);
-        let lease = FleetLease::new(limit, fallback, when_full.queue().capacity, Instant::now());
+        let lease =
+            FleetLease::new(limit, without_redis, when_full.queue().capacity, Instant::now());
         Fleet::start(SlotQueue::leased(tool, lease, when_full), store, limit)
     }
 }

@@ -127,3 +127,27 @@ async fn an_outage_shows_in_the_series_that_the_alert_reads() {
     proxy.set(Link::Silent);
     until("it has counted an error", async || is_shown()).await;
 }
+
+#[tokio::test]
+async fn a_process_that_is_cut_off_keeps_to_a_limit_that_was_lowered() {
+    let redis = Redis::settled().await;
+    for (name, without_redis, for_everyone, slots) in [
+        ("share", WithoutRedis::LocalShare(4), true, 2),
+        ("own share", WithoutRedis::LocalShare(4), false, 2),
+        ("limit", WithoutRedis::LocalLimit(16), true, 8),
+    ] {
+        let proxy = Proxy::to(redis.port).await;
+        let config = FleetConfig::new(name, 64, WhenFull::Reject, without_redis).lease(ms(400));
+        let fleet = config.join(client(proxy.port)).await.unwrap();
+        match for_everyone {
+            true => _ = until("it is set", async || fleet.set_limit(8).await.is_ok()).await,
+            false => fleet.limiter().set_limit(8).unwrap(),
+        }
+        until("it has heard", async || fleet.status().limit == 8).await;
+        proxy.set(Link::Reset);
+        // An idle process has leased one slot at most.
+        let usable = || fleet.limiter().stats().limit;
+        until("it is cut off", async || usable() > 1).await;
+        assert_eq!(usable(), slots, "{name}");
+    }
+}

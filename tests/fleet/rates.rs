@@ -223,6 +223,20 @@ async fn without_redis_a_process_does_as_it_was_told_and_settles_afterwards() {
 }
 
 #[tokio::test]
+async fn questions_to_a_silent_redis_do_not_keep_calls_waiting() {
+    let redis = Redis::new(Mode::Standalone).await;
+    let proxy = Proxy::to(redis.port).await;
+    let config = config(Rate::per_day(100), WhenFull::Reject).timeout(ms(300));
+    let member = config.join(client(proxy.port)).await.unwrap();
+    until("it is in touch", async || member.error().is_none()).await;
+    proxy.set(Link::Silent);
+    let questions = join_all((0..1000).map(|_| member.quota(key("x"))));
+    let both = futures::future::join(questions, call(&member, key("y")));
+    let (quotas, answer) = tokio::time::timeout(PATIENCE, both).await.unwrap();
+    assert!(quotas.iter().all(Result::is_err) && answer == Err(Reason::NoLease));
+}
+
+#[tokio::test]
 async fn it_starts_without_redis_and_a_closed_connection_costs_no_call() {
     let mut redis = Redis::new(Mode::Standalone).await;
     redis.kill();

@@ -190,7 +190,11 @@ impl Exchanger {
     /// can be cancelled.
     pub(super) async fn quota(&self, claim: &Claim) -> Result<Quota, FleetError> {
         let Ok(plan) = plan::rule_of(claim) else { return Ok(Quota::default()) };
-        let mut known_rate = self.known_rate.lock().await;
+        // As long as one exchange can take. With no bound, questions to a silent Redis would pile up
+        // ahead of the exchange that callers wait for.
+        let longest = 2 * self.link.timeouts.reply();
+        let turn = timeout(longest, self.known_rate.lock()).await;
+        let mut known_rate = turn.map_err(|_| self.link.error(Cause::Silence(longest)))?;
         loop {
             self.link.prepare().await;
             let (total, asks) = {

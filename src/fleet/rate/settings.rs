@@ -11,7 +11,7 @@ use crate::{
         connection::Timeouts,
         error::FleetError,
         link::Link,
-        settings::{NO_SHARE, WithoutRedis},
+        without_redis::{NO_SHARE, WithoutRedis},
     },
     rate::{Buckets, Rate, rule::Rules},
 };
