@@ -121,6 +121,23 @@ async fn statuses_reach_an_adaptive_limit() {
     assert_eq!(told.load(SeqCst), 429);
 }
 
+#[tokio::test]
+async fn a_middleware_sees_the_errors_beneath_it_as_the_direct_form_does() {
+    let ((_socket, nowhere), seen) = (dead_end(), Arc::new(std::sync::Mutex::new(Vec::new())));
+    let (limiter, kinds) = (Limiter::new("api", Limit::adaptive(), Queue::fifo(8)), seen.clone());
+    let ceiling = CeilingLayer::new(&limiter).http().classify_error(move |error| {
+        kinds.lock().unwrap().push((error.is::<reqwest::Error>(), error.is::<Rejection>()));
+        None
+    });
+    let client = ClientBuilder::new(bare()).with(ceiling.client());
+    let client = client.with(once_an_hour().http().client()).build();
+    assert!(soon(client.execute(get(nowhere))).await.unwrap_err().is_connect());
+    let error = soon(client.execute(get(nowhere))).await.unwrap_err();
+    assert_eq!(reason(&error), Some(Reason::RateLimited));
+    // An adaptive limit takes any error but a `Rejection` for overload.
+    assert_eq!(*seen.lock().unwrap(), [(true, false), (false, true)]);
+}
+
 #[test]
 fn the_form_that_protects_nothing_fails_where_it_is_written() {
     let limiter = Limiter::new("api", 8, WhenFull::Reject);
@@ -221,4 +238,15 @@ async fn a_context_is_sent_and_ends_the_call() {
     assert!(
         matches!(error, reqwest_middleware::Error::Middleware(it) if it.is::<DeadlineExceeded>())
     );
+}
+
+#[tokio::test]
+async fn a_claim_outranks_the_context_for_the_middleware_beneath_it() {
+    let server = Server::always(200, &[]);
+    let ceiling = CeilingLayer::new(&Limiter::new("api", 1, WhenFull::Wait)).http();
+    let urgent = ceiling.claim(|_| tower_bounded::Claim::new().priority(5)).client();
+    let client = ClientBuilder::new(bare()).with(urgent).with(retries()).build();
+    let call = client.get(format!("http://{}/", server.listen().await));
+    soon(call.with_extension(CallContext::new().with_priority(2)).send()).await.unwrap();
+    assert_eq!(server.seen()[0].head.headers["x-priority"], "5");
 }

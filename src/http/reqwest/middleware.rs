@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use tower::{BoxError, Service, ServiceExt};
 use tower_layer::Layer;
 
+use super::service::with_extensions;
 use crate::{
     error::{DeadlineExceeded, Rejection},
     http::{CallContext, ClientLayer},
@@ -40,7 +41,7 @@ impl Service<Request> for RestOfChain {
     fn call(&mut self, request: Request) -> Self::Future {
         let (reply, answer) = oneshot::channel();
         let _lives_as_long_as_the_call = self.0.send((request, reply));
-        Box::pin(async move { Ok(answer.await??) })
+        Box::pin(async move { answer.await?.map_err(rebox) })
     }
 }
 
@@ -54,7 +55,12 @@ where
     S: Service<Request, Response = Response, Error = BoxError>,
 {
     if let Some(context) = extensions.get::<CallContext>() {
-        request = context.reqwest_request(request)?;
+        request = with_extensions(request, |extensions| {
+            // A layer above may have added its claim to the context.
+            if let Some(above) = extensions.insert(context.clone()) {
+                let _claim = CallContext::merge(extensions, above.claim(), None);
+            }
+        })?;
     }
     let (sender, mut attempts) = mpsc::unbounded_channel();
     let call = layer(RestOfChain(sender.clone())).oneshot(request);
@@ -66,6 +72,18 @@ where
     match select(pin!(call), pin!(send_attempts)).await {
         Either::Left((result, _)) => result.map_err(unbox),
         Either::Right(_) => unreachable!("{sender:?} is still here"),
+    }
+}
+
+/// Gives a layer the errors that it would see directly around a client, without the chain's wrapper.
+fn rebox(error: reqwest_middleware::Error) -> BoxError {
+    match error {
+        reqwest_middleware::Error::Reqwest(error) => error.into(),
+        reqwest_middleware::Error::Middleware(error) => {
+            (error.downcast::<Rejection>().map(BoxError::from))
+                .or_else(|error| error.downcast::<DeadlineExceeded>().map(BoxError::from))
+                .unwrap_or_else(|error| reqwest_middleware::Error::Middleware(error).into())
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::future::{Either, MapOk, Ready, TryFutureExt, err};
-use http::{Request, Response};
+use http::{Extensions, Request, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use reqwest::{ResponseBuilderExt, Url};
@@ -156,12 +156,19 @@ impl crate::http::CallContext {
     /// # Errors
     /// If the request's URL is one that reqwest cannot send.
     pub fn reqwest_request(&self, request: reqwest::Request) -> reqwest::Result<reqwest::Request> {
-        // Only its `http` form shows its extensions.
-        let url = request.url().clone();
-        let mut request = Request::try_from(request)?;
-        request.extensions_mut().insert(self.clone());
-        let mut request = to_reqwest(request);
-        *request.url_mut() = url;
-        Ok(request)
+        with_extensions(request, |extensions| drop(extensions.insert(self.clone())))
     }
+}
+
+/// Only a request's `http` form shows its extensions.
+pub(super) fn with_extensions(
+    request: reqwest::Request,
+    change: impl FnOnce(&mut Extensions),
+) -> reqwest::Result<reqwest::Request> {
+    let url = request.url().clone();
+    let mut request = Request::try_from(request)?;
+    change(request.extensions_mut());
+    let mut request = to_reqwest(request);
+    *request.url_mut() = url;
+    Ok(request)
 }
