@@ -33,7 +33,8 @@ fn parse(text: &str) -> Result<Rate, String> {
     let words: Vec<_> = text.split_whitespace().collect();
     let text = without_digit_separators(&words.join(" ").to_lowercase());
     // In "100/s, burst 20" the comma starts no new window.
-    let text = text.replace(", burst", " burst").replace(" per ", "/").replace(" and ", ",");
+    let text = text.replace(", burst", " burst").replace(",burst", " burst");
+    let text = text.replace(" per ", "/").replace(" and ", ",");
     for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
         if let Some(keys) = item.strip_prefix("max_keys") {
             rate.max_keys = parse_count(keys)?;

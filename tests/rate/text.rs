@@ -25,7 +25,10 @@ fn a_rate_is_read_however_it_is_spelt_and_reads_back_as_written() {
         (&["10/s", "10/sec", "10 per second", "10/1000ms", "10\tper\n1 second"], second),
         (&["90000/day", "90_000/d", "90,000/24h", "90k/day"], Rate::per_day(90_000)),
         (&["3/1.5s", "3/1s 500ms"], Rate::new(3, ms(1500))),
-        (&["10/s burst 1000", "10/s, burst=1,000", "10/s Burst: 1k"], second.burst(1000)),
+        (
+            &["10/s burst 1000", "10/s, burst=1,000", "10/s,burst 1000", "10/s Burst: 1k"],
+            second.burst(1000),
+        ),
         (&["10/s, 100/min", "10/s,100/min", "10/s and 100 per min"], second.and(minute)),
         (&["10/s burst 5,100/min"], second.burst(5).and(minute)),
         (&["10/s, 100/min total", "total 100/min, 10/s"], second.total(minute)),
