@@ -157,7 +157,9 @@ impl HttpAdmit for BySlots {
         {
             return arrive_behind_a_queue(slots, claim, above, incoming, service);
         }
-        let is_timed = !settings.is_client && settings.cpu_times.is_due(slots.sample());
+        let is_timed = !settings.is_client
+            && settings.cpu_times.is_due(slots.sample())
+            && !slots.is_refusing();
         let arrival = match (!is_timed).then(|| slots.take_free(&claim)).flatten() {
             Some(permit) => slots.start_with(permit, settings.own_max_wait(), service),
             None => self.arrive_on_a_route(&claim, is_timed, incoming, service),

@@ -2,7 +2,7 @@
 
 use std::{any::Any, error::Error, sync::Arc};
 
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, HeaderName, Response, StatusCode};
 use tower::BoxError;
 
 use crate::{
@@ -75,7 +75,8 @@ pub(super) fn of_error(
 #[inline]
 pub(super) fn grpc_code(fields: &HeaderMap) -> Option<u8> {
     const UNKNOWN: u8 = 2;
-    let text = fields.get("grpc-status")?.as_bytes().trim_ascii();
+    const NAME: HeaderName = HeaderName::from_static("grpc-status");
+    let text = fields.get(NAME)?.as_bytes().trim_ascii();
     let code = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     Some(code.filter(|code| *code <= 16).unwrap_or(UNKNOWN))
 }

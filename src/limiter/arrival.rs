@@ -54,6 +54,13 @@ impl SlotQueue {
         self.unlocked.slots.has_a_free_slot()
     }
 
+    /// Whether it is full, and lets nobody wait.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.mode() == Mode::Reject && !self.unlocked.slots.has_room_for(1)
+    }
+
     /// A number for picking a sample of calls.
     #[cfg(feature = "http")]
     #[inline]

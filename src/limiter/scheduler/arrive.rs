@@ -68,14 +68,9 @@ impl SlotScheduler {
             data.route,
             terms.intent != Intent::SlotNow,
         );
-        let front = self.dispatch(step);
-        let own_front = self.routes.as_ref().and_then(|_| self.front(data.route));
-        let outranks = |id: &Id| claim.priority > self.waiters[*id].claim.priority;
-        if front.iter().chain(&own_front).all(outranks)
-            && let Some(call) =
-                self.take(step.now, Candidate::of(&entry), self.waiters.len_of(data.route))
-        {
-            entry.data.call = call;
+        // With no slot to take and a place to wait in, the dispatch that ends the step is enough.
+        let must_wait = self.slots.is_shut_and_full() && self.has_a_place(data.route);
+        if !must_wait && self.take_unless_outranked(step, &mut entry) {
             return Decision::Grant(Grant::of(&entry));
         }
         match terms.intent {
@@ -85,6 +80,18 @@ impl SlotScheduler {
             }
             _ => self.join(step, entry, terms.max_wait),
         }
+    }
+
+    /// Serves those who wait, and then the newcomer if a slot is left or it has a higher priority.
+    fn take_unless_outranked(&mut self, step: &mut Step, entry: &mut Entry<SlotData>) -> bool {
+        let front = self.dispatch(step);
+        let own_front = self.routes.as_ref().and_then(|_| self.front(entry.line));
+        let outranks = |id: &Id| entry.claim.priority > self.waiters[*id].claim.priority;
+        if !front.iter().chain(&own_front).all(outranks) {
+            return false;
+        }
+        let taken = self.take(step.now, Candidate::of(entry), self.waiters.len_of(entry.line));
+        taken.map(|call| entry.data.call = call).is_some()
     }
 
     #[cold]

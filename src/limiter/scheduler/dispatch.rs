@@ -31,7 +31,8 @@ impl SlotScheduler {
             return None;
         }
         // Those who were waiting when a dry run began.
-        while let Some(id) = self.waiters.oldest().filter(|_| self.is_dry())
+        while self.is_dry()
+            && let Some(id) = self.waiters.oldest()
             && self.admit_whatever_its_line(step, id)
         {}
         while let Some((id, why)) = expiry::overdue(&self.waiters, step.now, |it| self.may_shed(it))

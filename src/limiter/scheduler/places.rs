@@ -21,7 +21,7 @@ use crate::{
 
 impl SlotScheduler {
     /// Whether there is a place, once those who wait for their key have given up theirs.
-    fn has_a_place(&self, line: LineId) -> bool {
+    pub(super) fn has_a_place(&self, line: LineId) -> bool {
         let waiting = self.waiters.len() - self.waiters.len_of(KEY_LINE);
         let capacity = self.waiters.policy.capacity;
         if line != CPU_LINE {
