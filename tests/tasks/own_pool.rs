@@ -113,3 +113,47 @@ async fn across_threads_no_mix_of_parents_hangs() {
         assert!(answers.iter().all(|it| matches!(it, Ok(Ok(()) | Err(Reason::Full)))));
     }
 }
+
+#[test]
+fn a_job_that_has_reserved_the_last_slot_is_told_that_its_child_cannot_run() {
+    testing::run(async {
+        for policy in [Queue::fifo(8).into(), WhenFull::Wait] {
+            let pool = Pool::new("p", 2, policy);
+            let inner = pool.clone();
+            let job = pool.try_submit(async move {
+                let place = inner.reserve().await.unwrap();
+                (parent(inner, 1).await, place.submit(async { 7 }).await)
+            });
+            assert_eq!(job.unwrap().await, Ok((Err(Reason::Full), Ok(7))), "{policy:?}");
+        }
+    });
+}
+
+#[test]
+fn a_job_that_has_reserved_the_last_place_is_told_that_no_room_will_come() {
+    testing::run(async {
+        let pool = Pool::new("p", 1, Queue::fifo(1));
+        let inner = pool.clone();
+        let job = pool.try_submit(async move {
+            let _place = inner.reserve().await.unwrap();
+            parent(inner, 1).await
+        });
+        assert_eq!(job.unwrap().await, Ok(Err(Reason::Full)));
+    });
+}
+
+#[test]
+fn a_place_that_someone_else_has_reserved_fails_a_job_only_once_it_is_used() {
+    testing::run(async {
+        for (is_used, expected) in [(false, Ok(())), (true, Err(Reason::Full))] {
+            let pool = Pool::new("p", 1, Queue::fifo(1));
+            let inner = pool.clone();
+            let submit =
+                async move { inner.submit(async {}).await.map(drop).map_err(|it| it.reason()) };
+            let (job, place) = (pool.try_submit(submit).unwrap(), pool.try_reserve().unwrap());
+            sleep(ms(10)).await;
+            drop(is_used.then(|| place.submit(async {})));
+            assert_eq!(job.await, Ok(expected));
+        }
+    });
+}

@@ -10,25 +10,28 @@ use std::{
 
 use super::{
     shared::PoolSet,
-    waits::{Awaited, Victim, WaitKey},
+    waits::{Dependency, Size, Victim, WaitKey},
 };
 use crate::{
     Reason,
     task::current::{self, JobKey},
 };
 
-/// A wait of one of a pool's jobs for that same pool, until it is dropped. It is rare, so it is boxed.
-pub(super) struct OwnPoolWait {
+/// Records a job's [`Dependency`] on its own pool, until it is dropped. It is rare, so it is boxed.
+pub(super) struct OwnPoolUse {
     set: Arc<PoolSet>,
     key: WaitKey,
 }
 
-impl OwnPoolWait {
+impl OwnPoolUse {
     /// `None` unless the caller is one of the pool's jobs.
-    fn begin(set: &Arc<PoolSet>, awaited: impl FnOnce() -> Awaited) -> Option<Box<Self>> {
-        let (job, awaited) = (current::job().filter(|job| job.set == set.id())?, awaited());
+    pub(super) fn begin(
+        set: &Arc<PoolSet>,
+        dependency: impl FnOnce() -> Dependency,
+    ) -> Option<Box<Self>> {
+        let (job, dependency) = (current::job().filter(|job| job.set == set.id())?, dependency());
         let mut waits = set.tool.waits.lock();
-        let key = waits.insert(job.key, awaited);
+        let key = waits.insert(job.key, dependency);
         set.tool.has_waits.store(true, SeqCst);
         drop(waits);
         let wait = Box::new(Self { set: set.clone(), key });
@@ -41,7 +44,7 @@ impl OwnPoolWait {
         let caller = current::job();
         if wait.as_ref().is_none_or(|wait| Some(set.id_of(wait.key.job)) != caller) {
             *wait = None;
-            *wait = Self::begin(set, || Awaited::Job(job));
+            *wait = Self::begin(set, || Dependency::Answer(job));
         }
     }
 
@@ -52,32 +55,35 @@ impl OwnPoolWait {
         cx: &Context<'_>,
     ) -> Poll<()> {
         let Some(Self { key, .. }) = wait.as_deref() else {
-            *wait = Self::begin(set, || Awaited::Room(Some(cx.waker().clone())));
+            *wait = Self::begin(set, || Dependency::Room(Some(cx.waker().clone())));
             return Poll::Pending;
         };
         let mut latest = cx.waker().clone();
         let mut waits = set.tool.waits.lock();
-        let Some(Awaited::Room(Some(waker))) = waits.get_mut(*key) else { return Poll::Ready(()) };
+        let Some(Dependency::Room(Some(waker))) = waits.get_mut(*key) else {
+            return Poll::Ready(());
+        };
         std::mem::swap(waker, &mut latest);
         Poll::Pending
     }
 }
 
-impl Drop for OwnPoolWait {
+impl Drop for OwnPoolUse {
     fn drop(&mut self) {
         let mut waits = self.set.tool.waits.lock();
-        let _awaited = waits.remove(self.key);
+        let _dependency = waits.remove(self.key);
         self.set.tool.has_waits.store(!waits.is_empty(), SeqCst);
         drop(waits);
     }
 }
 
-/// Follows whatever can complete a deadlock: a new wait, the end of a job, or a lower limit.
+/// Follows whatever can complete a deadlock: a new wait, a new job, the end of a job, or a lower limit.
+#[inline]
 pub(super) fn end_any_deadlock(set: &PoolSet) {
     while set.tool.has_waits.load(SeqCst) {
-        let limit = set.slots.stats().limit;
+        let size = Size { slots: set.slots.stats().limit, places: set.tool.capacity };
         let mut waits = set.tool.waits.lock();
-        let victim = set.registry(|registry| waits.find_victim(registry, limit));
+        let victim = set.registry(|registry| waits.find_victim(registry, size));
         drop(waits);
         match victim {
             Some(Victim::Job(job)) => set.cancel(job, Reason::Full),

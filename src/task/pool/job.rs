@@ -10,7 +10,7 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    deadlock::{OwnPoolWait, end_any_deadlock},
+    deadlock::{OwnPoolUse, end_any_deadlock},
     error::JobError,
     room::{Room, offer_a_slot},
     shared::{PoolSet, PoolShared},
@@ -34,7 +34,7 @@ pub struct Job<T> {
     answer: oneshot::Receiver<Result<T, JobError>>,
     /// `None` for a job that was refused.
     accepted: Option<(Weak<PoolSet>, JobId)>,
-    own_wait: Option<Box<OwnPoolWait>>,
+    own_wait: Option<Box<OwnPoolUse>>,
 }
 
 impl<T> Job<T> {
@@ -65,6 +65,7 @@ impl<T: Send + 'static> Job<T> {
         let arrival = room.map_or_else(Arrival::Refused, |room| room.arrive(set, claim));
         let (reply, answer) = oneshot::channel();
         let key = accept(set, arrival, future, |future| (future, reply))?;
+        end_any_deadlock(set);
         Ok(Self { answer, accepted: Some((Arc::downgrade(set), set.id_of(key))), own_wait: None })
     }
 
@@ -112,7 +113,7 @@ impl<T> Future for Job<T> {
             && current::job().is_some_and(|caller| caller.set == id.set)
             && let Some(set) = set.upgrade()
         {
-            OwnPoolWait::for_answer(own_wait, &set, id.key);
+            OwnPoolUse::for_answer(own_wait, &set, id.key);
         } else {
             *own_wait = None;
         }

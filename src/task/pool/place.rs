@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{job::Job, room::Room, shared::PoolSet};
+use super::{deadlock::OwnPoolUse, job::Job, room::Room, shared::PoolSet, waits::Dependency};
 use crate::{Claim, core::account::TrackedHolder, dump::Role};
 
 /// Room for one job, from [`Pool::reserve`](crate::Pool::reserve): a slot, or a place in the queue. Dropping it gives
@@ -11,6 +11,8 @@ use crate::{Claim, core::account::TrackedHolder, dump::Role};
 pub struct Place {
     set: Arc<PoolSet>,
     room: Option<Room>,
+    /// Set if one of the pool's own jobs reserved it.
+    own_use: Option<Box<OwnPoolUse>>,
     _shown: Option<TrackedHolder>,
 }
 
@@ -18,7 +20,16 @@ impl Place {
     pub(super) fn new(set: &Arc<PoolSet>, room: Room, claim: &Claim) -> Self {
         let shown = matches!(room, Room::Queue)
             .then(|| TrackedHolder::new(&set.slots, Role::Reserved, claim.site));
-        Self { set: set.clone(), room: Some(room), _shown: shown.flatten() }
+        let own_use = OwnPoolUse::begin(set, || match room {
+            Room::Slot(_) => Dependency::ReservedSlot,
+            Room::Queue => Dependency::ReservedPlace,
+        });
+        Self { set: set.clone(), room: Some(room), own_use, _shown: shown.flatten() }
+    }
+
+    fn take(&mut self) -> Option<Room> {
+        self.own_use = None;
+        self.room.take()
     }
 
     /// Submits `job`, without waiting. If the pool has begun to shut down since the place was
@@ -28,14 +39,14 @@ impl Place {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let room = self.room.take().expect("a place is used once");
+        let room = self.take().expect("a place is used once");
         Job::submit(&self.set, Ok(room), &Claim::here(), job).unwrap_or_else(Job::refused)
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let Some(room) = self.room.take() {
+        if let Some(room) = self.take() {
             room.give_back(&self.set);
         }
     }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::Semaphore;
 
-use super::{deadlock::OwnPoolWait, shared::PoolSet};
+use super::{deadlock::OwnPoolUse, shared::PoolSet};
 use crate::{
     Claim, Permit, Reason, Rejection,
     core::{account::TrackedHolder, admit::Arrival},
@@ -76,7 +76,7 @@ impl Room {
         };
         let mut own_wait = None;
         let answer = poll_fn(|cx| match waiter.poll(cx.waker()) {
-            Poll::Pending => OwnPoolWait::poll_for_room(&mut own_wait, set, cx)
+            Poll::Pending => OwnPoolUse::poll_for_room(&mut own_wait, set, cx)
                 .map(|()| waiter.leave(Reason::Full)),
             answer => answer,
         });
@@ -107,7 +107,7 @@ impl Room {
                 }
                 offer.set(set.tool.slot_offered.notified());
             }
-            ready!(OwnPoolWait::poll_for_room(&mut own_wait, set, cx));
+            ready!(OwnPoolUse::poll_for_room(&mut own_wait, set, cx));
             Poll::Ready(Err(set.slots.account.refuse(Reason::Full)))
         })
         .await;

@@ -20,6 +20,8 @@ pub(super) struct PoolShared {
     /// The free places of a queue that never evicts. Submitters wait here, outside the queue, where
     /// the limiter would have refused them.
     pub(super) places: Option<Semaphore>,
+    /// How many of those there are in all.
+    pub(super) capacity: usize,
     /// Reservations can hold every place while no job is queued. A slot that comes free then frees
     /// no place, and is offered to those who wait for one.
     pub(super) slot_offered: Notify,
@@ -36,6 +38,7 @@ impl PoolShared {
         let places = slots.when_full().places_to_wait_for().map(|n| n.min(Semaphore::MAX_PERMITS));
         Self {
             places: places.map(Semaphore::new),
+            capacity: places.unwrap_or(0),
             slot_offered: Notify::new(),
             has_reservations: AtomicBool::new(false),
             waits: Mutex::new(Waits::default()),
