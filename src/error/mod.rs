@@ -13,7 +13,7 @@ pub(crate) mod status;
 
 #[cfg(feature = "http")]
 pub use self::deadline::DeadlineExceeded;
-#[cfg(any(feature = "breaker", feature = "retry"))]
+#[cfg(any(feature = "http", feature = "breaker", feature = "retry"))]
 pub(crate) use self::rejection::is_our_refusal;
 #[cfg(all(feature = "http", any(feature = "breaker", feature = "retry")))]
 pub(crate) use self::sources::sources;

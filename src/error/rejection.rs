@@ -109,7 +109,7 @@ impl Rejection {
 }
 
 /// Whether one of our own layers, in this process, is behind an error.
-#[cfg(any(feature = "breaker", feature = "retry"))]
+#[cfg(any(feature = "http", feature = "breaker", feature = "retry"))]
 pub(crate) fn is_our_refusal(error: &(dyn Error + 'static)) -> bool {
     sources(error).any(|error| {
         // A transparent wrapper hides the rejection, but not that rejection's own source.

@@ -63,7 +63,7 @@ pub(super) fn status_of(reason: Reason) -> &'static tonic::Status {
 }
 
 /// Whether `status` is the very one that some rejection gives as its source.
-#[cfg(all(feature = "tonic", any(feature = "breaker", feature = "retry")))]
+#[cfg(feature = "tonic")]
 pub(crate) fn is_status_of_a_reason(status: &tonic::Status) -> bool {
     Reason::DROPS
         .into_iter()

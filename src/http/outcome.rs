@@ -7,7 +7,7 @@ use tower::BoxError;
 
 use crate::{
     core::outcome::{Ending, Outcome},
-    error::Rejection,
+    error::{Rejection, is_our_refusal},
 };
 
 pub(super) type Classify = Arc<dyn Fn(StatusCode, &HeaderMap) -> Option<Outcome> + Send + Sync>;
@@ -19,15 +19,13 @@ pub(super) type ClassifyError =
 #[derive(Clone, Copy)]
 pub(super) struct Refused;
 
-fn is_our_refusal<B>(response: &Response<B>) -> bool {
+/// Whether one of this process's tools refused the request, in a layer or in its handler.
+#[inline]
+pub(super) fn is_local_refusal<B>(response: &Response<B>) -> bool {
     let extensions = response.extensions();
     // A tonic handler that returns one with `?` leaves it as the source of its status.
     #[cfg(feature = "tonic")]
-    if extensions
-        .get::<tonic::Status>()
-        .and_then(Error::source)
-        .is_some_and(<dyn Error>::is::<Rejection>)
-    {
+    if extensions.get::<tonic::Status>().is_some_and(|status| is_our_refusal(status)) {
         return true;
     }
     extensions.get::<Rejection>().is_some()
@@ -42,7 +40,7 @@ pub(super) fn of_response<B>(
         return outcome.into();
     }
     match (response.status().as_u16(), grpc_code(response.headers())) {
-        _ if is_our_refusal(response) => Ending::Ignored,
+        _ if is_local_refusal(response) => Ending::Ignored,
         // A method that does not exist must not keep its place among the routes.
         (_, Some(12)) => Ending::Ignored,
         (504, _) | (_, Some(4)) => Ending::Overload,
@@ -63,7 +61,7 @@ pub(super) fn of_error(
     let boxed = error.downcast_ref::<BoxError>();
     match custom.zip(boxed).and_then(|(custom, error)| custom(&**error)) {
         Some(outcome) => outcome.into(),
-        None if error.is::<Rejection>() || boxed.is_some_and(|error| error.is::<Rejection>()) => {
+        None if error.is::<Rejection>() || boxed.is_some_and(|error| is_our_refusal(&**error)) => {
             Ending::Ignored
         }
         None if is_outbound => Ending::Overload,
@@ -79,4 +77,21 @@ pub(super) fn grpc_code(fields: &HeaderMap) -> Option<u8> {
     let text = fields.get(NAME)?.as_bytes().trim_ascii();
     let code = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     Some(code.filter(|code| *code <= 16).unwrap_or(UNKNOWN))
+}
+
+#[cfg(all(test, not(feature = "_loom")))]
+mod tests {
+    use std::io;
+
+    use super::*;
+    use crate::error::{Identity, Kind, Reason};
+
+    #[test]
+    fn a_local_refusal_is_no_overload_however_it_is_wrapped() {
+        let refusal = Rejection::new(&Identity::new(Kind::Limiter, "l").into(), Reason::Full);
+        let ending = |error: BoxError| of_error(&error, None, true);
+        assert_eq!(ending(refusal.clone().into()), Ending::Ignored);
+        assert_eq!(ending(io::Error::from(refusal).into()), Ending::Ignored);
+        assert_eq!(ending(io::Error::other("reset").into()), Ending::Overload);
+    }
 }

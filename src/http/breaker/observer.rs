@@ -12,11 +12,11 @@ use http_body::{Body, Frame};
 use super::web::{Scanner, Trailers};
 use crate::{
     breaker::{circuit::BreakerCall, machine::CallEnd},
-    error::{DeadlineExceeded, Rejection, is_our_refusal, sources},
+    error::{DeadlineExceeded, is_our_refusal, sources},
     http::{
         context::CallContext,
         observer::Observer,
-        outcome::{Classify, grpc_code},
+        outcome::{Classify, grpc_code, is_local_refusal},
         pause::pause,
         protocol::Protocol,
     },
@@ -209,16 +209,6 @@ impl Observer for BreakerObserver {
             _ => CallEnd::Failure,
         });
     }
-}
-
-#[inline]
-fn is_local_refusal<B>(response: &Response<B>) -> bool {
-    let extensions = response.extensions();
-    #[cfg(feature = "tonic")]
-    if extensions.get::<tonic::Status>().is_some_and(|status| is_our_refusal(status)) {
-        return true;
-    }
-    extensions.get::<Rejection>().is_some()
 }
 
 /// Whether a response to a gRPC call, with no `grpc-status` in its headers, comes from something
