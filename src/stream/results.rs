@@ -38,15 +38,17 @@ const RESULTS_PER_SLOT: usize = 16;
 ///
 /// # Cancel safety
 /// Dropping a `next()` future loses no result.
+// `T` and `E` repeat what `W` knows. With `W::Error` in a field, rustc cannot prove that a task which
+// holds the stream is `Send` once a type has a lifetime in it, as `BoxError` does.
 #[must_use = "streams do nothing unless polled"]
-pub struct ResultStream<W: Work, M = FailFast> {
+pub struct ResultStream<W: Work, T, E, M = FailFast> {
     work: W,
-    waiting: Waiting<W::Value, W::Error>,
+    waiting: Waiting<T, E>,
     /// The user's bound on waiting results. Without one, it follows the limit.
     bound: Option<usize>,
     stop: Stop,
     /// Set when the work has ended.
-    end: Option<End<W::Error>>,
+    end: Option<End<E>>,
     mode: PhantomData<fn() -> M>,
 }
 
@@ -70,7 +72,7 @@ struct End<E> {
 }
 
 // Every pinned part is boxed.
-impl<W: Work, M> Unpin for ResultStream<W, M> {}
+impl<W: Work, T, E, M> Unpin for ResultStream<W, T, E, M> {}
 
 impl<T, E> Outlet<T, E> for Waiting<T, E> {
     fn has_room(&self) -> bool {
@@ -86,7 +88,7 @@ impl<T, E> Outlet<T, E> for Waiting<T, E> {
     }
 }
 
-impl<W: Work, M: StreamMode<W::Value, W::Error>> ResultStream<W, M> {
+impl<W: Work<Value = T, Error = E>, T, E, M: StreamMode<T, E>> ResultStream<W, T, E, M> {
     pub(crate) fn new(work: W) -> Self {
         let waiting =
             Waiting { buffer: Buffer::new(), most: 0, stops_at_an_error: M::STOPS_AT_AN_ERROR };
@@ -97,7 +99,7 @@ impl<W: Work, M: StreamMode<W::Value, W::Error>> ResultStream<W, M> {
     }
 }
 
-impl<W: Work, M> ResultStream<W, M> {
+impl<W: Work<Value = T, Error = E>, T, E, M> ResultStream<W, T, E, M> {
     /// Yields each result as it finishes, so that none waits for a slower item before it.
     pub fn unordered(mut self) -> Self {
         self.waiting.buffer.close_gaps();
@@ -121,6 +123,8 @@ impl<W: Work, M> ResultStream<W, M> {
     ///
     /// The stream then yields every result that it has, even one behind an item that was dropped, and
     /// ends with no error of its own. [`stop`](Self::stop) tells what was left undone.
+    ///
+    /// `signal` cannot borrow, so give it a token's `cancelled_owned()`.
     ///
     /// # Panics
     /// When the signal comes, if the stream is polled outside a tokio runtime with its timer enabled.
@@ -186,7 +190,7 @@ impl<W: Work, M> ResultStream<W, M> {
         Poll::Ready(())
     }
 
-    fn discard<T, E>(&self, results: Vec<(usize, Result<T, E>)>, into: &mut Checkpoint) {
+    fn discard(&self, results: Vec<(usize, Result<T, E>)>, into: &mut Checkpoint) {
         self.work.count_discarded(results.len());
         for (index, result) in results {
             if result.is_ok() { &mut into.discarded } else { &mut into.unfinished }.push(index);
@@ -220,7 +224,7 @@ impl<W: Work, M> ResultStream<W, M> {
     }
 }
 
-impl<W: Work, M: StreamMode<W::Value, W::Error>> Stream for ResultStream<W, M> {
+impl<W: Work<Value = T, Error = E>, T, E, M: StreamMode<T, E>> Stream for ResultStream<W, T, E, M> {
     type Item = M::Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M::Item>> {
@@ -246,23 +250,25 @@ impl<W: Work, M: StreamMode<W::Value, W::Error>> Stream for ResultStream<W, M> {
     }
 }
 
-impl<W: Work, M: StreamMode<W::Value, W::Error>> FusedStream for ResultStream<W, M> {
+impl<W: Work<Value = T, Error = E>, T, E, M: StreamMode<T, E>> FusedStream
+    for ResultStream<W, T, E, M>
+{
     fn is_terminated(&self) -> bool {
         self.waiting.buffer.len() == 0 && self.end.as_ref().is_some_and(|end| end.untold.is_none())
     }
 }
 
-impl<W: Work, M> Drop for ResultStream<W, M> {
+impl<W: Work, T, E, M> Drop for ResultStream<W, T, E, M> {
     fn drop(&mut self) {
         self.work.count_discarded(self.waiting.buffer.len());
     }
 }
 
-impl<W: Work, M> fmt::Debug for ResultStream<W, M> {
+impl<W: Work, T, E, M> fmt::Debug for ResultStream<W, T, E, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResultStream")
             .field("waiting", &self.waiting.buffer.len())
-            .field("stats", &self.stats())
+            .field("stats", &self.work.stats())
             .finish_non_exhaustive()
     }
 }

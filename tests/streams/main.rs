@@ -6,5 +6,6 @@ mod group;
 mod import;
 #[path = "../support/mod.rs"]
 mod shared;
+mod spawned;
 mod stopping;
 mod support;

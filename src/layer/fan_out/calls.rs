@@ -15,19 +15,22 @@ use super::{
 };
 use crate::{
     Stats,
-    stream::{Input, Outlet, Pulled, Work, WorkEnd},
+    stream::{Input, Outlet, Pulled, ResultStream, Work, WorkEnd},
 };
 
 /// The calls behind the stream of [`FanOut::stream`](super::FanOut::stream).
-#[allow(clippy::type_complexity, reason = "it is the one place that names the parts")]
-pub struct Calls<S: Service<Req>, St, Req>(Batch<S, Input<St, Req, S::Error>, Req, S::Future>);
+// `F` and `E` are the service's future and error. `ResultStream` says why they are parameters.
+pub struct Calls<S, St, Req, F, E>(Batch<S, Input<St, Req, E>, Req, F>);
 
-impl<S: Service<Req>, St, Req> Calls<S, St, Req> {
-    pub(super) fn new(
-        shared: &Arc<FanOutShared>,
-        service: S,
-        input: Input<St, Req, S::Error>,
-    ) -> Self {
+pub(super) type CallStream<S, St, Req, M> = ResultStream<
+    Calls<S, St, Req, <S as Service<Req>>::Future, <S as Service<Req>>::Error>,
+    <S as Service<Req>>::Response,
+    <S as Service<Req>>::Error,
+    M,
+>;
+
+impl<S, St, Req, F, E> Calls<S, St, Req, F, E> {
+    pub(super) fn new(shared: &Arc<FanOutShared>, service: S, input: Input<St, Req, E>) -> Self {
         Self(Batch::new(shared, service, input, Arrivals::AsPulled))
     }
 }
@@ -38,7 +41,7 @@ impl<St, Req, E> Source<Req, E> for Input<St, Req, E> {
     }
 }
 
-impl<S: Service<Req> + Clone, St, Req> Work for Calls<S, St, Req> {
+impl<S: Service<Req> + Clone, St, Req> Work for Calls<S, St, Req, S::Future, S::Error> {
     type Value = S::Response;
     type Error = S::Error;
 
@@ -71,7 +74,7 @@ impl<S: Service<Req> + Clone, St, Req> Work for Calls<S, St, Req> {
     }
 }
 
-impl<S: Service<Req>, St, Req> fmt::Debug for Calls<S, St, Req> {
+impl<S, St, Req, F, E> fmt::Debug for Calls<S, St, Req, F, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Calls").field("started", &self.0.progress().started).finish_non_exhaustive()
     }

@@ -12,7 +12,11 @@ use tower::Service;
 use tower_layer::Layer;
 
 use super::{
-    broadcast::Broadcast, calls::Calls, future::BatchFuture, mode::Mode, shared::FanOutShared,
+    broadcast::Broadcast,
+    calls::{CallStream, Calls},
+    future::BatchFuture,
+    mode::Mode,
+    shared::FanOutShared,
 };
 use crate::{
     ConfigError,
@@ -198,7 +202,7 @@ impl<S: Clone, M> FanOut<S, M> {
     /// The calls run inside the consumer's task, so they may borrow, and they stand still while the
     /// consumer awaits anything else. If they hold something that the consumer needs, or have
     /// timeouts, use `Group::stream`.
-    pub fn stream<St>(&self, input: St) -> ResultStream<Calls<S, St, St::Item>, M>
+    pub fn stream<St>(&self, input: St) -> CallStream<S, St, St::Item, M>
     where
         St: Stream,
         S: Service<St::Item>,
@@ -210,7 +214,7 @@ impl<S: Clone, M> FanOut<S, M> {
 
     /// As [`stream`](Self::stream), for a source that can fail, such as database rows. An error of
     /// the source counts as the error of the item in its place.
-    pub fn try_stream<St, Req, E>(&self, input: St) -> ResultStream<Calls<S, St, Req>, M>
+    pub fn try_stream<St, Req, E>(&self, input: St) -> CallStream<S, St, Req, M>
     where
         St: Stream<Item = Result<Req, E>>,
         S: Service<Req, Error: From<E>>,

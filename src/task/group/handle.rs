@@ -352,7 +352,7 @@ impl<T: Send + 'static, E: Send + 'static, M: StreamMode<T, E>> Group<T, E, M> {
     /// Tasks that were spawned earlier, or that a [`Spawner`] adds, take indexes and yield results
     /// too. After a [`join_next`](Self::join_next), the stream is unordered.
     #[track_caller]
-    pub fn stream<St, F>(self, input: St) -> ResultStream<Tasks<St, F, T, E>, M>
+    pub fn stream<St, F>(self, input: St) -> ResultStream<Tasks<St, F, T, E>, T, E, M>
     where
         St: Stream<Item = F>,
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -365,7 +365,10 @@ impl<T: Send + 'static, E: Send + 'static, M: StreamMode<T, E>> Group<T, E, M> {
     /// As [`stream`](Self::stream), for a source that can fail, such as database rows. An error of
     /// the source counts as the error of the item in its place.
     #[track_caller]
-    pub fn try_stream<St, F, SourceError>(self, input: St) -> ResultStream<Tasks<St, F, T, E>, M>
+    pub fn try_stream<St, F, SourceError>(
+        self,
+        input: St,
+    ) -> ResultStream<Tasks<St, F, T, E>, T, E, M>
     where
         St: Stream<Item = Result<F, SourceError>>,
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -382,7 +385,7 @@ impl<T: Send + 'static, E: Send + 'static, M: StreamMode<T, E>> Group<T, E, M> {
     /// An item waits for that limiter in a slot of the group's. So the group's limit is how far the
     /// stream looks ahead for an item whose key has room, and the limiter's is how many run.
     #[track_caller]
-    pub fn stream_with<St, F>(self, input: St) -> ResultStream<Tasks<St, F, T, E>, M>
+    pub fn stream_with<St, F>(self, input: St) -> ResultStream<Tasks<St, F, T, E>, T, E, M>
     where
         St: Stream<Item = (Claim, F)>,
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -395,7 +398,7 @@ impl<T: Send + 'static, E: Send + 'static, M: StreamMode<T, E>> Group<T, E, M> {
     pub fn try_stream_with<St, F, SourceError>(
         self,
         input: St,
-    ) -> ResultStream<Tasks<St, F, T, E>, M>
+    ) -> ResultStream<Tasks<St, F, T, E>, T, E, M>
     where
         St: Stream<Item = Result<(Claim, F), SourceError>>,
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -408,7 +411,7 @@ impl<T: Send + 'static, E: Send + 'static, M: StreamMode<T, E>> Group<T, E, M> {
     fn into_stream<St, F>(
         self,
         input: Input<St, (Claim, F), E>,
-    ) -> ResultStream<Tasks<St, F, T, E>, M>
+    ) -> ResultStream<Tasks<St, F, T, E>, T, E, M>
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
