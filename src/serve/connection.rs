@@ -156,6 +156,17 @@ impl Connection {
         Err(full.clone())
     }
 
+    /// Begins to close a connection that has reached its `max_age`, and says whether it has.
+    #[inline]
+    pub(super) fn retire_if_old(&self) -> bool {
+        let is_old = self.common.settings.max_age.is_some()
+            && self.inspect(|_, watchdog| watchdog.is_old(Instant::now()));
+        if is_old {
+            self.close_gracefully(Some(Cause::MaxAge), LINGER);
+        }
+        is_old
+    }
+
     fn instruct<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let (result, task) = (change(&mut state), state.task.clone());

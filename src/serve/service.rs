@@ -86,6 +86,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for ConnectionService<S>
             connection.peer.describe_for_tonic(request.extensions_mut());
         }
         let is_get = request.method() == Method::GET;
+        let may_say_close = !is_http2 && request.method() != Method::CONNECT;
         let app = app.as_ref().map_err(Rejection::clone).and_then(|app| {
             let may_stall = has_upload && pacing == Pacing::Timed;
             if may_stall { connection.admit_transfer().map(|()| app) } else { Ok(app) }
@@ -95,7 +96,15 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for ConnectionService<S>
             Ok(app) => Answer::App { call: app.clone().oneshot(request) },
             Err(rejection) => Answer::Refusal { rejection },
         };
-        ResponseFuture { answer, deadline, grpc, protocol, is_get, counted: Some(counted) }
+        ResponseFuture {
+            answer,
+            deadline,
+            grpc,
+            protocol,
+            is_get,
+            may_say_close,
+            counted: Some(counted),
+        }
     }
 }
 
@@ -115,6 +124,7 @@ pin_project! {
         grpc: Option<grpc::Call>,
         protocol: Protocol,
         is_get: bool,
+        may_say_close: bool,
         counted: Option<Counted>,
     }
 }
@@ -126,7 +136,7 @@ impl<S: App> Future for ResponseFuture<S> {
         let this = self.project();
         let connection = &this.counted.as_ref().expect("polled after it was ready").connection;
         let refuse = |rejection| refusal(rejection, this.grpc, *this.protocol).map(Either::Right);
-        let response = match this.answer.project() {
+        let mut response = match this.answer.project() {
             AnswerProjection::Refusal { rejection } => {
                 let mut response = refuse(rejection.clone());
                 say_that_nothing_ran(response.headers_mut(), this.grpc.is_some());
@@ -147,6 +157,12 @@ impl<S: App> Future for ResponseFuture<S> {
                 }
             },
         };
+        if *this.may_say_close
+            && !response.status().is_informational()
+            && connection.retire_if_old()
+        {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         let counted = this.counted.take().expect("checked above");
         Poll::Ready(Ok(response.map(|body| ResponseBody::new(body, counted))))
     }

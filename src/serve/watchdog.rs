@@ -69,6 +69,10 @@ impl Watchdog {
         self.cause
     }
 
+    pub(super) fn is_old(&self, now: Instant) -> bool {
+        self.retire_at.is_some_and(|at| at <= now)
+    }
+
     /// Whether only its client keeps the connection from moving on. One that lingers with no cause, after
     /// a refusal or at a shutdown, is in no newcomer's way.
     pub(super) fn awaits_client(&self) -> bool {
@@ -110,6 +114,7 @@ impl Watchdog {
             return Action::Close;
         }
         let (is_idle, safe_at) = (self.phase == Phase::Idle, self.safe_to_close_at());
+        let retire_at = self.retire_unasked_at();
         match &mut self.closing {
             None => {
                 let (at, cause) = match self.head_began_at {
@@ -117,7 +122,7 @@ impl Watchdog {
                     None => (self.active_at + settings.idle_timeout, Cause::Idle),
                 };
                 let timed_out = (is_idle && is_due(at)).then_some(cause);
-                let too_old = self.retire_at.is_some_and(&mut is_due).then_some(Cause::MaxAge);
+                let too_old = retire_at.is_some_and(&mut is_due).then_some(Cause::MaxAge);
                 if let Some(cause) = timed_out.or(too_old) {
                     self.closing = Some(Closing { linger: LINGER, announced_at: Some(now) });
                     self.cause = Some(cause);
@@ -155,6 +160,16 @@ impl Watchdog {
             self.head_began_at.get_or_insert(now);
         }
         (self.phase, self.protocol) = (work.phase(), work.protocol);
+    }
+
+    /// HTTP/1 can announce a close only in a response's head. Any other close may cross the client's
+    /// next request, so it is kept for a connection that has gone quiet.
+    fn retire_unasked_at(&self) -> Option<Instant> {
+        let at = self.retire_at?;
+        if self.protocol != Some(Protocol::Http1) {
+            return Some(at);
+        }
+        (self.phase == Phase::Idle).then(|| at.max(self.active_at + LINGER))
     }
 
     /// An HTTP/2 client writes while it reads. A closed socket would answer with a reset, which
@@ -233,7 +248,15 @@ mod tests {
         assert_eq!(rig.trickle(0), None);
         assert_eq!(rig.watchdog.idle_since(), None);
         rig.work.remove(Item::Request);
-        assert_eq!(rig.trickle(4000 - 2), Some((3999, Some(Cause::MaxAge))));
+        assert_eq!(rig.trickle(4000 - 3), Some((3999, Some(Cause::MaxAge))));
+    }
+
+    #[test]
+    fn an_old_http1_connection_is_not_closed_between_one_request_and_the_next() {
+        let mut rig = Rig::new(Some(10));
+        rig.work.note_request(Protocol::Http1);
+        assert_eq!(rig.step(10), Action::Wait(Some(rig.start + Duration::from_secs(11))));
+        assert_eq!(rig.step(11), Action::Announce);
     }
 
     #[test]

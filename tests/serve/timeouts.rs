@@ -1,7 +1,10 @@
 //! Heads, idleness and age.
 
 use axum::{body::Body, extract::Request};
-use tokio::{io::AsyncWriteExt, time::Instant};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::Instant,
+};
 
 use crate::{server::*, support::*};
 
@@ -96,4 +99,20 @@ async fn an_old_connection_finishes_its_requests_and_takes_no_more() {
     server.release();
     assert_eq!(held.await.unwrap().unwrap().status(), 200);
     server.has_open(0).await;
+}
+
+#[tokio::test]
+async fn an_old_http1_connection_says_so_in_its_last_response() {
+    let server = Server::start(|serve| serve.max_age(ms(100))).await;
+    let mut client = server.idle_client().await;
+    let (start, mut head) = (Instant::now(), Vec::new());
+    while !String::from_utf8_lossy(&head).contains("connection: close") {
+        assert!(start.elapsed() < secs(30));
+        head.clear();
+        client.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(client.read_u8().await.unwrap());
+        }
+    }
+    assert_eq!(closed(&mut client).await, b"");
 }
