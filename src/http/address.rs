@@ -1,7 +1,7 @@
 //! Who a request is from: its peer, or whoever the proxies in front say that it is.
 
 use std::{
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
@@ -11,6 +11,7 @@ use ipnet::{IpNet, Ipv4Net};
 use super::{
     forwarded::{self, Hop},
     layer::{HasQueue, HttpLayer},
+    one_client::one_client,
 };
 use crate::error::{ConfigError, or_panic};
 
@@ -140,13 +141,7 @@ impl ClientAddress {
                 }
             }
         }
-        Some(match client? {
-            IpAddr::V6(address) => {
-                let mask = u128::MAX << (128 - self.ipv6_prefix);
-                Ipv6Addr::from_bits(address.to_bits() & mask).into()
-            }
-            address => address,
-        })
+        Some(one_client(client?, self.ipv6_prefix))
     }
 }
 

@@ -31,6 +31,8 @@ mod load;
 #[cfg(all(test, feature = "_loom"))]
 mod models;
 mod observer;
+#[cfg(any(feature = "address", feature = "serve"))]
+pub(crate) mod one_client;
 mod outcome;
 mod pace;
 #[cfg(any(feature = "breaker", feature = "retry"))]

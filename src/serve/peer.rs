@@ -1,9 +1,11 @@
 //! Who is at the other end of a connection.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use axum::extract::ConnectInfo;
 use http::Extensions;
+
+use crate::http::one_client::one_client;
 
 /// What the ceiling for each client counts by: an IPv4 address, or an IPv6 /64.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,10 +13,7 @@ pub(super) struct ClientKey(IpAddr);
 
 impl ClientKey {
     fn of(address: IpAddr) -> Self {
-        Self(match address.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        })
+        Self(one_client(address, 64))
     }
 }
 

@@ -225,3 +225,9 @@ async fn each_peer_has_its_own_rate_on_real_servers() {
         assert_eq!(codes, [12, 12, 8], "{server}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn ipv4_clients_behind_a_translator_are_told_apart() {
+    let peers = ["192.0.2.1", "64:ff9b::192.0.2.1", "64:ff9b::192.0.2.2", "64:ff9b::192.0.2.3"];
+    assert_eq!(served(&app(by_address(1, ClientAddress::peer())), peers.map(from)).await, 3);
+}
