@@ -160,3 +160,19 @@ async fn pauses_need_not_be_shared() {
         paced(2, SECOND, async |_| (send(&client, request("GET", "/")).await, start.elapsed()));
     assert_eq!(ended.await[1], (Ok(200), SECOND));
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_api_keys_pause_holds_back_no_other_key() {
+    let server = Server::new(|_, head| {
+        answer(if head.headers["x-api-key"] == "spent" { 429 } else { 200 }, THREE_SECONDS)
+    });
+    let client = retries().layer(server);
+    let call = async |key: &str| {
+        let mut call = request("POST", "http://api/messages");
+        call.headers_mut().insert("x-api-key", key.parse().unwrap());
+        send(&client, call).await
+    };
+    assert_eq!(call("spent").await, Ok(429));
+    let start = Instant::now();
+    assert_eq!((call("good").await, start.elapsed()), (Ok(200), Duration::ZERO));
+}

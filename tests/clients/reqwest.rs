@@ -250,3 +250,17 @@ async fn a_claim_outranks_the_context_for_the_middleware_beneath_it() {
     soon(call.with_extension(CallContext::new().with_priority(2)).send()).await.unwrap();
     assert_eq!(server.seen()[0].head.headers["x-priority"], "5");
 }
+
+#[tokio::test]
+async fn a_post_is_not_repeated_when_the_page_that_it_redirects_to_is_refused() {
+    let receipts = Server::always(429, &[]);
+    let address = receipts.listen().await;
+    let paid = any(async move || Redirect::to(&format!("http://{address}/receipt")));
+    let shop = serve(Router::new().route("/pay", paid)).await;
+    let client = with(retries());
+    assert_eq!(soon(client.post(format!("http://{shop}/pay")).send()).await.unwrap().status(), 429);
+    assert_eq!(receipts.seen().len(), 1);
+
+    soon(client.post(format!("http://me:secret@{address}/a b?c|d#e")).send()).await.unwrap();
+    assert_eq!(receipts.seen().len(), 1 + 3);
+}

@@ -2,3 +2,6 @@
 
 mod middleware;
 mod service;
+
+#[cfg(feature = "retry")]
+pub(super) use self::service::failed_elsewhere;

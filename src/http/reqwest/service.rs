@@ -33,6 +33,22 @@ type Converted = Request<Outgoing<reqwest::Body, ViaReqwest>>;
 #[derive(Clone)]
 struct OriginalUrl(Url);
 
+/// Where a response with an error's status came from. reqwest's own record of that is private.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "retry"), allow(dead_code))]
+struct FailedAt(Url);
+
+/// Whether a response with an error's status came from another URL than its request's.
+#[cfg(feature = "retry")]
+pub(crate) fn failed_elsewhere(request: &Extensions, response: &Extensions) -> bool {
+    let (Some(OriginalUrl(asked)), Some(FailedAt(answered))) = (request.get(), response.get())
+    else {
+        return false;
+    };
+    (asked.origin(), asked.path(), asked.query())
+        != (answered.origin(), answered.path(), answered.query())
+}
+
 impl<S, B> Service<reqwest::Request> for Client<S>
 where
     S: Service<Converted, Response = Response<B>, Error = BoxError>,
@@ -143,6 +159,9 @@ fn to_reqwest(mut request: Request<reqwest::Body>) -> reqwest::Request {
 /// reqwest's own conversion forgets the response's URL.
 fn to_http(response: reqwest::Response) -> Response<reqwest::Body> {
     let mut with_url = Response::builder().url(response.url().clone());
+    if response.status().as_u16() >= 400 {
+        with_url = with_url.extension(FailedAt(response.url().clone()));
+    }
     let mut response = Response::from(response);
     response
         .extensions_mut()

@@ -1,6 +1,11 @@
 //! Which HTTP requests are repeated, and what is kept of them meanwhile.
 
-use std::{error::Error, fmt, sync::Arc};
+use std::{
+    error::Error,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use http::{HeaderMap, Request, Response, StatusCode, header::AUTHORIZATION, request::Parts};
 use tokio::time::Instant;
@@ -49,6 +54,19 @@ pub struct SpareRequest<B> {
     body: SpareBody<B>,
 }
 
+/// The headers that say whose quota a request uses.
+struct Credentials<'a>(&'a HeaderMap);
+
+impl Hash for Credentials<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for (name, value) in self.0 {
+            if name == AUTHORIZATION || name.as_str().ends_with("api-key") {
+                value.hash(state);
+            }
+        }
+    }
+}
+
 impl HttpRules {
     fn is_idempotent(&self, head: &Parts) -> bool {
         self.is_idempotent.as_ref().and_then(|custom| custom(head)).unwrap_or_else(|| {
@@ -73,8 +91,9 @@ impl HttpRules {
         if custom != Some(true) && !advice.is_failure {
             return Verdict::Served;
         }
+        let is_safe = advice.is_safe && !transport::was_redirected(head, response.extensions());
         Verdict::Failed(Failure {
-            should_repeat: custom.unwrap_or_else(|| advice.is_safe || self.is_idempotent(head)),
+            should_repeat: custom.unwrap_or_else(|| is_safe || self.is_idempotent(head)),
             pause: advice.pause,
             obstacle: advice.forbids_retries.then_some(Denial::Server),
         })
@@ -136,7 +155,7 @@ impl<B: 'static, Via, ResBody> Rules<Request<Outgoing<B, Via>>, Response<ResBody
 
     /// One path's pause, or that of one user's credentials, need not be the others'.
     fn target(SpareRequest { head, .. }: &SpareRequest<B>) -> Target {
-        let route = Claim::new().key((head.uri.path(), head.headers.get(AUTHORIZATION))).key;
+        let route = Claim::new().key((head.uri.path(), Credentials(&head.headers))).key;
         Target { server: host::key(&head.uri).0.get(), route: route.map_or(0, |key| key.0.get()) }
     }
 

@@ -1,7 +1,9 @@
-//! What the errors of each HTTP client say about a call. Each function looks at one error, and not
-//! at its sources.
+//! What each HTTP client says about a call. A function of an error looks at that error, and not at
+//! its sources.
 
 use std::{error::Error, io};
+
+use http::{Extensions, request::Parts};
 
 /// Whether the server cannot have begun the call.
 pub(super) fn never_left(error: &(dyn Error + 'static)) -> bool {
@@ -35,4 +37,14 @@ pub(super) fn is_lasting(error: &(dyn Error + 'static)) -> bool {
         return true;
     }
     error.is::<http::Error>()
+}
+
+/// Whether the response answers a later request than this one, which may itself have run.
+#[cfg_attr(not(feature = "reqwest"), allow(unused_variables))]
+pub(super) fn was_redirected(request: &Parts, response: &Extensions) -> bool {
+    #[cfg(feature = "reqwest")]
+    if crate::http::reqwest::failed_elsewhere(&request.extensions, response) {
+        return true;
+    }
+    false
 }
