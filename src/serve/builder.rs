@@ -146,7 +146,8 @@ impl<S, H> Serve<S, H> {
         /// Closes each connection gracefully at between 80% and 100% of `age`, so that long-lived
         /// clients find new replicas. Requests in progress finish. By default there is no limit.
         ///
-        /// An HTTP/1 connection closes with its next response, or once it has been idle for 1 s.
+        /// An HTTP/1 connection closes with its next response, or once it has been idle for 1 s. A tonic
+        /// client fails the calls that it had yet to send, unless it has a `RetryLayer`.
         max_age, try_max_age(age: Duration) sets max_age = Some(addable(age)),
         since zero "would close every connection; use a longer one, or leave it out";
 

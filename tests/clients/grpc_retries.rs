@@ -162,3 +162,25 @@ async fn spent_retries_pass_through_a_hop_that_would_not_have_retried() {
         assert_eq!(back.count(), 1, "{method}");
     }
 }
+
+#[tokio::test]
+async fn a_call_that_a_closing_connection_never_sent_is_repeated() {
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+
+    let attempts = Arc::new(AtomicUsize::new(0));
+    let count = attempts.clone();
+    let closing = service_fn(move |request: http::Request<_>| {
+        count.fetch_add(1, Relaxed);
+        async move {
+            let (io, _server) = tokio::io::duplex(1024);
+            let (mut sender, connection) =
+                hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(io))
+                    .await?;
+            let queued = sender.send_request(request);
+            drop(connection);
+            queued.await
+        }
+    });
+    soon(say(retries().layer(closing), hello())).await.unwrap_err();
+    assert_eq!(attempts.load(Relaxed), 3);
+}

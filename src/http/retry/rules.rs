@@ -106,7 +106,9 @@ impl HttpRules {
         {
             return Verdict::Ignored;
         }
-        let should_repeat = sources(error).any(transport::never_left) || self.is_idempotent(head);
+        let should_repeat = sources(error).any(transport::never_left)
+            || Protocol::of(&head.headers).is_grpc() && sources(error).any(transport::sent_no_body)
+            || self.is_idempotent(head);
         Verdict::Failed(Failure { should_repeat, pause: None, obstacle: None })
     }
 }

@@ -30,6 +30,17 @@ pub(super) fn never_left(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::ConnectionRefused)
 }
 
+/// Whether a connection closed with the call still in its queue, as tonic's do at each `GOAWAY`.
+/// Its head may have left, but none of its body has, and a gRPC call's request is in its body.
+#[cfg_attr(not(feature = "hyper"), allow(unused_variables))]
+pub(super) fn sent_no_body(error: &(dyn Error + 'static)) -> bool {
+    #[cfg(feature = "hyper")]
+    if error.downcast_ref().is_some_and(hyper::Error::is_canceled) {
+        return true;
+    }
+    false
+}
+
 /// Whether the request itself is at fault, so that any attempt would end the same way.
 pub(super) fn is_lasting(error: &(dyn Error + 'static)) -> bool {
     #[cfg(feature = "reqwest")]
