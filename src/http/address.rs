@@ -201,7 +201,7 @@ impl<L: HasQueue> HttpLayer<L> {
     /// ```
     ///
     /// A key from [`claim`](Self::claim) takes its place, so users who have signed in can go by their
-    /// account and everyone else by address.
+    /// account and everyone else by address. Give those no key at all: `None` is a key like any other.
     ///
     /// If the server gives no peer address, requests are refused with 500 and
     /// [`Reason::NoAddress`](crate::Reason::NoAddress). With `axum::serve`, pass it

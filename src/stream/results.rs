@@ -124,7 +124,8 @@ impl<W: Work<Value = T, Error = E>, T, E, M> ResultStream<W, T, E, M> {
     /// The stream then yields every result that it has, even one behind an item that was dropped, and
     /// ends with no error of its own. [`stop`](Self::stop) tells what was left undone.
     ///
-    /// `signal` cannot borrow, so give it a token's `cancelled_owned()`.
+    /// `signal` cannot borrow, so give it a token's `cancelled_owned()`. A later `stop_on` replaces
+    /// this one, so join several signals with `select!`.
     ///
     /// # Panics
     /// When the signal comes, if the stream is polled outside a tokio runtime with its timer enabled.
