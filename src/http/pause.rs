@@ -24,10 +24,18 @@ pub(super) fn has_negative_pushback(headers: &HeaderMap) -> bool {
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = text(headers.get(RETRY_AFTER)?)?;
     if value.starts_with(|first: char| first.is_ascii_digit()) {
-        return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::MAX));
+        // A proxy joins repeated headers with commas.
+        let seconds = value.split(',').next()?.trim_ascii().parse().ok()?;
+        return Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
     }
     // Counted from the server's own date, so that our clocks need not agree.
-    let sent = headers.get(DATE).and_then(text).and_then(|it| httpdate::parse_http_date(it).ok());
-    let until = httpdate::parse_http_date(value).ok()?;
+    let sent = headers.get(DATE).and_then(text).and_then(date);
+    let until = date(value)?;
     Some(until.duration_since(sent.unwrap_or_else(SystemTime::now)).unwrap_or_default())
+}
+
+/// Date formatters that are not made for HTTP write its zone, GMT, in other ways.
+fn date(text: &str) -> Option<SystemTime> {
+    let in_gmt = text.replace(" UTC", " GMT").replace(" +0000", " GMT").replace(" -0000", " GMT");
+    httpdate::parse_http_date(&in_gmt).ok()
 }

@@ -20,6 +20,9 @@ async fn a_retry_waits_for_the_pause_in_any_form() {
         (THREE_SECONDS, 3000),
         (&[("retry-after", " 1.5 ")], 1500),
         (&[DATE, ("retry-after", "Sun, 06 Nov 1994 08:49:41 GMT")], 4000),
+        (&[("retry-after", "2, 2")], 2000),
+        (&[DATE, ("retry-after", "Sun, 06 Nov 1994 08:49:41 UTC")], 4000),
+        (&[DATE, ("retry-after", "Sun, 06 Nov 1994 08:49:41 +0000")], 4000),
         (&[DATE, ("retry-after", "Sunday, 06-Nov-94 08:49:39 GMT")], 2000),
         (&[("grpc-status", "14"), ("grpc-retry-pushback-ms", "700")], 700),
         // These leave it to the backoff.
