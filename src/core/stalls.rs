@@ -156,6 +156,10 @@ impl Stalls {
         self.0.lock().work.remove(key.0);
     }
 
+    pub(crate) fn has_stalled_work(&self) -> bool {
+        self.look(Instant::now()).is_some()
+    }
+
     /// Frees up to `wanted` slots of stalled work that uses `resource`, or any resource. True if it
     /// freed one.
     pub(crate) fn reclaim(

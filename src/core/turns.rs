@@ -105,7 +105,9 @@ impl TurnQueue {
         turn: Turn,
         max_wait: Option<Duration>,
     ) -> Result<TurnWaiter, Rejection> {
-        if let (Some(stalls), Turn::Of(resource)) = (self.stalls(), turn) {
+        if let (Some(stalls), Turn::Of(resource)) = (self.stalls(), turn)
+            && self.is_open()
+        {
             stalls.reclaim(1, Some(resource), Remedy::Stop);
         }
         match self.step(|scheduler, step| scheduler.join(step, claim, turn, max_wait)) {

@@ -6,7 +6,7 @@
 use std::{
     marker::PhantomData,
     mem::replace,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll, Waker},
 };
 
@@ -44,12 +44,23 @@ enum Holder<S> {
 /// How a waiting call gets the service.
 #[derive(Debug)]
 enum Lending<S> {
-    /// It shares the service, which goes back to its owner when nobody waits.
-    Share,
-    /// Known once the layer's service has been cloned.
+    /// It shares the service, which goes back to its owner when nobody waits. Once the layer's service
+    /// has been cloned, this knows how to clone, and the call takes a clone instead.
+    Original(OnceLock<fn(&S) -> S>),
+    /// The layer's service is itself a clone, and the call takes another.
     Clone(fn(&S) -> S),
     /// All clones of the layer's service share it, always.
     AlwaysShared,
+}
+
+impl<S> Lending<S> {
+    fn way_to_clone(&self) -> Option<fn(&S) -> S> {
+        match self {
+            Self::Original(clone) => clone.get().copied(),
+            Self::Clone(clone) => Some(*clone),
+            Self::AlwaysShared => None,
+        }
+    }
 }
 
 /// The inner service, as a layer's service holds it.
@@ -62,7 +73,10 @@ pub(crate) struct Inner<S> {
 impl<S> Inner<S> {
     #[inline]
     pub(super) fn new(service: S) -> Self {
-        Self { holder: Holder::Own(Instance::new(service)), lending: Lending::Share }
+        Self {
+            holder: Holder::Own(Instance::new(service)),
+            lending: Lending::Original(OnceLock::new()),
+        }
     }
 
     pub(super) fn always_shared(service: S) -> Self {
@@ -78,7 +92,7 @@ impl<S> Inner<S> {
 
     #[inline]
     fn holder(&mut self) -> &mut Holder<S> {
-        if matches!((&self.holder, &self.lending), (Holder::Shared(_), Lending::Share)) {
+        if matches!((&self.holder, &self.lending), (Holder::Shared(_), Lending::Original(_))) {
             self.try_reclaim();
         }
         &mut self.holder
@@ -123,9 +137,9 @@ impl<S> Inner<S> {
 
     /// For a call that has to wait.
     pub(crate) fn lend(&mut self) -> Lent<S> {
-        let holder = match (&mut self.holder, &self.lending) {
-            (Holder::Own(own), Lending::Clone(clone)) => {
-                // One that was asked may have reserved what the waiting call will need.
+        let holder = match (&mut self.holder, self.lending.way_to_clone()) {
+            (Holder::Own(own), Some(clone)) => {
+                // An instance that was asked may have reserved what the slots' holders are waiting for.
                 if matches!(own.last_answer, Some(Readiness::Ready | Readiness::Pending)) {
                     *own = Instance::new(clone(&own.service));
                 }
@@ -154,7 +168,10 @@ impl<S: Clone> Clone for Inner<S> {
             Holder::Shared(shared) => shared.clone_service(),
             Holder::Moving => unreachable!("nothing can panic during a move"),
         };
-        Self { lending: Lending::Clone(S::clone), ..Self::new(service) }
+        if let Lending::Original(clone) = &self.lending {
+            clone.get_or_init(|| S::clone);
+        }
+        Self { holder: Holder::Own(Instance::new(service)), lending: Lending::Clone(S::clone) }
     }
 }
 

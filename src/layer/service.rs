@@ -11,9 +11,12 @@ use super::{
     inner::Inner,
     pending::PendingCall,
 };
-use crate::core::{
-    admit::{Admit, Arrival, Backpressure, Settle},
-    claim::Claim,
+use crate::{
+    core::{
+        admit::{Admit, Arrival, Backpressure, Settle, Wait},
+        claim::Claim,
+    },
+    error::Reason,
 };
 
 /// A service behind one of this crate's tools: a ceiling, a queue, a rate or a breaker.
@@ -121,6 +124,10 @@ impl<A: Admit, S, C, J> Bounded<A, S, C, J> {
             Arrival::Admitted(mut guard) => {
                 guard.start();
                 Ok((service.call(request), guard))
+            }
+            // Nobody else would get the error, since a service that has failed is not asked again.
+            Arrival::Waiting(mut wait) if service.error.is_some() => {
+                Err(Unstarted::Failed(service.explain(wait.give_up(Reason::Closed)).into()))
             }
             Arrival::Waiting(wait) => {
                 drop(service);

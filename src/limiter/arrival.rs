@@ -20,7 +20,7 @@ use crate::{
         admit::Arrival,
         claim::Claim,
         queue::WhenFull,
-        stalls::Remedy,
+        stalls::{Remedy, Stalls},
         waiter::{WaitPoll, Waiter},
     },
     error::{Reason, Rejection},
@@ -111,7 +111,7 @@ impl SlotQueue {
         if take == Take::Taken {
             return Arrival::Admitted(self.admit_unlocked(claim));
         }
-        let has_reclaimed = self.reclaim_for(claim.cost);
+        let has_reclaimed = self.reclaim_for(claim);
         let cannot_wait = terms.intent == Intent::SlotNow || self.mode() == Mode::Reject;
         if take == Take::Full && cannot_wait && !has_reclaimed {
             return Arrival::Refused(self.account.refuse(Reason::Full));
@@ -136,10 +136,21 @@ impl SlotQueue {
         }
     }
 
-    /// Takes slots from stalled work, if that is what it takes to find `cost`. True if there was any.
-    pub(super) fn reclaim_for(&self, cost: usize) -> bool {
-        let stalls = self.stalls().filter(|_| !self.unlocked.slots.has_room_for(cost));
-        stalls.is_some_and(|stalls| stalls.reclaim(cost, None, Remedy::Stop))
+    /// Takes slots from stalled work, if slots are all that a newcomer lacks. True if it freed any.
+    pub(super) fn reclaim_for(&self, claim: &Claim) -> bool {
+        let stalls = self.stalls().filter(|_| !self.unlocked.slots.has_room_for(claim.cost));
+        stalls.is_some_and(Stalls::has_stalled_work)
+            && self.lock().scheduler.would_give_slots_to(claim)
+            && self.reclaim(claim.cost)
+    }
+
+    /// Takes slots from stalled work until `cost` are free. True if it freed any.
+    pub(super) fn reclaim(&self, cost: usize) -> bool {
+        let Some(stalls) = self.stalls() else { return false };
+        let frees_one = |_: &usize| {
+            !self.unlocked.slots.has_room_for(cost) && stalls.reclaim(1, None, Remedy::Stop)
+        };
+        (0..cost).take_while(frees_one).count() > 0
     }
 
     /// A slot now, or a refusal.

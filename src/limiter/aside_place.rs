@@ -59,7 +59,7 @@ impl AsidePlace {
     /// With `is_call`, it has work to do that its route's adaptive limit must bound and time.
     pub(crate) fn poll_slots(&self, waker: &Waker, is_call: bool) -> Poll<Permit> {
         let mut waker = Some(waker.clone());
-        self.slots.reclaim_for(1);
+        self.slots.reclaim(1);
         let share = self.slots.step(|scheduler, step| {
             let aside = &mut scheduler.aside;
             if matches!(aside.members[self.key].want, Want::Nothing) {

@@ -127,7 +127,10 @@ impl SlotQueue {
             scheduler.begin(step);
             scheduler.dispatch(step);
             let SlotScheduler { lease, slots, waiters, .. } = scheduler;
-            lease::shed_excess(lease.as_deref_mut().expect("it is leased"), step, slots, waiters);
+            let lease = lease.as_deref_mut().expect("it is leased");
+            for key in lease::shed_excess(lease, step, slots, waiters) {
+                scheduler.review_key(Some(key));
+            }
             result
         })
     }

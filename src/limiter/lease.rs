@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::slots::LockedSlots;
 use crate::{
     core::{
-        claim::Claim,
-        list::End,
+        claim::{Claim, Key},
+        list::{End, Id},
         queue::{
             LineId, Step, WaitList,
             eviction::{self, Newcomer},
@@ -83,37 +83,46 @@ impl Load {
 /// Makes the limit and the queue what the lease allows at this instant.
 pub(super) fn follow<T>(
     lease: &mut dyn Lease,
-    step: &mut Step,
+    now: Instant,
     slots: &mut LockedSlots,
     waiters: &mut WaitList<T>,
 ) {
-    let terms = lease.terms(step.now, slots.in_flight());
+    let terms = lease.terms(now, slots.in_flight());
     waiters.policy.capacity = terms.places;
     if terms.slots != slots.limit() {
         slots.set_limit(terms.slots);
     }
-    while let Some(id) = waiters.front(LineId::FIRST, || slots.in_flight())
-        && lease.rules_out(waiters[id].claim.cost)
-    {
-        waiters.answer(step, id, Err(Reason::NoLease));
-    }
 }
 
-/// Drops those who waited beyond the queue's own places for slots that are not coming.
+/// The next waiter, if it cannot run until the lender is back.
+pub(super) fn ruled_out<T>(
+    lease: &dyn Lease,
+    slots: &LockedSlots,
+    waiters: &WaitList<T>,
+) -> Option<Id> {
+    let front = waiters.front(LineId::FIRST, || slots.in_flight());
+    front.filter(|&id| lease.rules_out(waiters[id].claim.cost))
+}
+
+/// Drops those who waited beyond the queue's own places for slots that are not coming. Returns their keys.
 pub(super) fn shed_excess<T>(
     lease: &mut dyn Lease,
     step: &mut Step,
     slots: &LockedSlots,
     waiters: &mut WaitList<T>,
-) {
+) -> Vec<Key> {
     let Load { in_flight, next_cost, .. } = Load::of(slots, waiters);
     let places = lease.terms(step.now, in_flight).lasting_places;
     let reason =
         if waiters.policy.overflow == End::Newest { Reason::Full } else { Reason::Evicted };
     let strongest = Newcomer { claim: &Claim::new().priority(i8::MAX), line: LineId::FIRST };
+    let mut keys = Vec::new();
     while let Some(oldest) = waiters.oldest().filter(|_| waiters.len() > places) {
-        let victim = eviction::victim(waiters, strongest, LineId::FIRST, in_flight);
-        waiters.answer(step, victim.unwrap_or(oldest), Err(reason));
+        let victim =
+            eviction::victim(waiters, strongest, LineId::FIRST, in_flight).unwrap_or(oldest);
+        waiters.answer(step, victim, Err(reason));
+        keys.extend(waiters[victim].claim.key);
         lease.note_miss(step.now, in_flight.saturating_add(next_cost), next_cost);
     }
+    keys
 }

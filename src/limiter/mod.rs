@@ -1,6 +1,6 @@
 //! Slots and a queue for them. The limit is fixed, adaptive, or leased from outside.
 //!
-//! Start at `arrival.rs`, which takes a free slot or goes to the rules in `scheduler.rs`.
+//! Start at `arrival.rs`, which takes a free slot or goes to the rules in `scheduler/`.
 
 mod acquire;
 mod adaptive;
@@ -17,6 +17,8 @@ mod dry_run;
 mod handle;
 mod key_line;
 pub(crate) mod lease;
+#[cfg(all(test, not(feature = "_loom")))]
+mod lease_tests;
 mod limit;
 mod mode;
 #[cfg(all(test, feature = "_loom"))]

@@ -31,8 +31,8 @@ pub(crate) struct RoomWait(Stage);
 enum Stage {
     #[default]
     Unasked,
-    /// The last call had a route, or waited for its key. The next asks for room of the same kind, or a
-    /// producer would pile up calls for which there is none.
+    /// The last call had a route, or had to wait with a key or a cost. The next asks for room of the same
+    /// kind, or a producer would pile up calls for which there is none.
     After(Box<Claim>),
     Waiting(Waiter<SlotScheduler>),
     Found,
@@ -138,8 +138,9 @@ impl RoomWait {
 
     /// As [`Self::reset`], after a call with this claim that `waits` or not.
     pub(crate) fn reset_after(&mut self, claim: &Claim, waits: bool) {
-        let Claim { route, key, key_limit, .. } = *claim;
-        let like = Claim { route, key: key.filter(|_| waits), key_limit, ..Claim::new() };
+        let Claim { route, key, key_limit, cost, .. } = *claim;
+        let (key, cost) = if waits { (key, cost) } else { (None, 1) };
+        let like = Claim { route, key, key_limit, cost, ..Claim::new() };
         self.0 = if like.is_simple() { Stage::Unasked } else { Stage::After(Box::new(like)) };
     }
 
@@ -157,7 +158,7 @@ fn has_room_unlocked(slots: &SlotQueue) -> bool {
 }
 
 fn ask(slots: &SlotQueue, claim: &Claim, intent: Intent) -> Decision {
-    slots.reclaim_for(1);
+    slots.reclaim_for(&Claim::new().cost(claim.cost));
     slots.step(|scheduler, step| {
         // One slow key holds back a producer only once a limit's worth of calls wait for their keys.
         let has_piled_up = scheduler.waiters.len_of(KEY_LINE) >= scheduler.limit();

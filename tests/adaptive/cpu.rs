@@ -195,3 +195,34 @@ async fn a_full_queue_keeps_its_own_rule_for_equals_while_others_wait_for_the_cp
         assert_eq!((stats.dropped, evicted), (1, evicts.into()), "{queue:?}");
     }
 }
+
+/// Starts handlers until one has to wait for the CPU, and then drops that one.
+fn use_up_the_cpu(app: &Router) {
+    assert!((0..20).any(|_| call(app.clone(), "/computes".into()).now_or_never().is_none()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_call_that_must_wait_for_the_cpu_evicts_from_a_full_queue() {
+    let limiter = Limiter::new("urgent", 1, Queue::fifo(1));
+    let app = app(&limiter);
+    use_up_the_cpu(&app);
+    let held = limiter.try_acquire().unwrap();
+    let (mut ordinary, mut urgent) =
+        (limiter.acquire(), Box::pin(call(app, "/computes?critical".into())));
+    assert!((&mut ordinary).now_or_never().is_none());
+    assert_eq!((&mut urgent).now_or_never(), None);
+    assert_eq!(ordinary.await.unwrap_err().reason(), tower_bounded::Reason::Evicted);
+    drop(held);
+    assert_eq!(urgent.await, StatusCode::OK);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_limiter_with_no_queue_keeps_nobody_waiting_after_their_wait_for_the_cpu() {
+    let limiter = Limiter::new("paused", 4, WhenFull::Reject);
+    let app = app(&limiter);
+    use_up_the_cpu(&app);
+    limiter.pause();
+    let since = Instant::now();
+    assert_eq!(call(app, "/computes".into()).await, StatusCode::SERVICE_UNAVAILABLE);
+    assert!(since.elapsed() < ms(20), "{:?}", since.elapsed());
+}

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, limit::ConcurrencyLimit};
 use tower_bounded::{
-    CeilingLayer, Limit, Limiter, Queue, QueueLayer, Reason, WhenFull,
+    CeilingLayer, Claim, Limit, Limiter, Queue, QueueLayer, Reason, WhenFull,
     testing::{self, Probe, ProbeError, Readiness},
 };
 
@@ -191,7 +191,6 @@ fn a_waker_that_panics_strands_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn a_producer_cannot_pile_up_calls_behind_one_key() {
-    use tower_bounded::{Claim, Limit};
     let limiter = Limiter::new("one key", Limit::fixed(8).per_key(2), WhenFull::Wait);
     let work = tower::service_fn(async |()| {
         tokio::time::sleep(ms(10)).await;
@@ -204,4 +203,65 @@ async fn a_producer_cannot_pile_up_calls_behind_one_key() {
         assert!(limiter.stats().queued <= 9, "{:?}", limiter.stats());
     }
     assert!(calls.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_cannot_pile_up_costly_calls_beside_a_slot_that_none_of_them_fits() {
+    let (limiter, probe) = (Limiter::new("costly", 4, WhenFull::Wait), Probe::taking(|_| ms(10)));
+    let layer = CeilingLayer::new(&limiter).claim(|_: &usize| Claim::new().cost(3));
+    let (mut service, mut calls) = (layer.layer(probe), tokio::task::JoinSet::new());
+    let since = Instant::now();
+    for request in 0..100 {
+        calls.spawn(service.ready().await.unwrap().call(request));
+        assert!(limiter.stats().queued <= 3, "{:?}", limiter.stats());
+    }
+    assert!(calls.join_all().await.iter().all(Result::is_ok));
+    assert_eq!(since.elapsed(), SECOND);
+}
+
+#[test]
+fn a_caller_that_is_told_of_room_for_its_key_leaves_that_room_to_the_next_of_the_key() {
+    let limiter = Limiter::new("one key", Limit::fixed(1).per_key(1), WhenFull::Wait);
+    let claim = Claim::new().key("host");
+    let mut producer =
+        CeilingLayer::new(&limiter).claim(move |_: &usize| claim).layer(Probe::new());
+    let held = limiter.try_acquire_with(claim).unwrap();
+    let mut first = waiting(producer.call(0));
+    let mut readiness = waiting(producer.ready());
+    let mut last = waiting(limiter.acquire_with(claim));
+
+    drop(held);
+    assert_eq!(woken(&mut first).unwrap(), 0);
+    assert!(woken(&mut readiness).is_ok());
+    assert!(woken(&mut last).is_ok());
+}
+
+#[test]
+fn a_service_that_has_been_cloned_keeps_nothing_beneath_while_its_call_waits() {
+    testing::run(async {
+        let limiter = Limiter::new("db", 1, WhenFull::Wait);
+        let mut original =
+            CeilingLayer::new(&limiter).layer(ConcurrencyLimit::new(Probe::new(), 1));
+        let mut clone = original.clone().ready_oneshot().await.unwrap();
+        drop(waiting(original.ready()));
+        let held = limiter.try_acquire().unwrap();
+        let first = tokio::spawn(clone.call(1));
+        let second = tokio::spawn(original.ready().await.unwrap().call(2));
+        testing::idle().await;
+        drop(held);
+        assert_eq!((first.await.unwrap().unwrap(), second.await.unwrap().unwrap()), (1, 2));
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_readiness_error_reaches_a_caller_who_would_have_had_to_wait() {
+    let (limiter, probe) = (Limiter::new("db", Limit::adaptive(), Queue::fifo(8)), Probe::new());
+    let held: Vec<_> = (0..limiter.stats().limit).map(|_| at_once(limiter.acquire())).collect();
+    probe.set_readiness(Readiness::Broken);
+    let call = tokio::spawn(ceiling(&limiter, &probe).oneshot(0));
+    tokio::task::yield_now().await;
+    drop(held);
+    let error = call.await.unwrap().unwrap_err();
+    assert_eq!(error.downcast_ref(), Some(&ProbeError::<usize>::Broken));
+    assert_eq!(levels(&limiter), (0, 0));
 }

@@ -19,7 +19,7 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_bounded::{
-    CeilingLayer, Limiter, Queue, QueueLayer, WhenFull,
+    CeilingLayer, Claim, Limit, Limiter, Queue, QueueLayer, WhenFull,
     http::HttpLayer,
     testing::{self, idle},
 };
@@ -375,5 +375,39 @@ fn a_stalled_stream_is_gone_before_the_next_call_beneath_a_queue() {
         let _unread = (&mut service).oneshot(get("/")).await.unwrap();
         sleep(6 * SECOND).await;
         assert_eq!(service.oneshot(get("/")).await.unwrap().status(), 200);
+    });
+}
+
+#[test]
+fn a_newcomer_that_would_get_no_slot_anyway_costs_no_stalled_client() {
+    let tenant = Claim::new().key("tenant");
+    let cases: [(Claim, fn(&Limiter)); 4] = [
+        (Claim::new(), Limiter::close),
+        (Claim::new(), Limiter::pause),
+        (Claim::new().cost(3), |_| ()),
+        (tenant, |_| ()),
+    ];
+    for (claim, change) in cases {
+        testing::run(async {
+            let api = Limiter::new("api", Limit::fixed(2).per_key(1), WhenFull::Reject);
+            let app = routes().layer(CeilingLayer::new(&api).http().stall_timeout(TIMEOUT));
+            let _held = (api.try_acquire_with(tenant).unwrap(), send(&app, get("/")).await);
+            sleep(2 * TIMEOUT).await;
+            change(&api);
+            assert!(api.try_acquire_with(claim).is_err());
+            assert_eq!(api.stats().aborted, 0, "{claim:?}");
+        });
+    }
+}
+
+#[test]
+fn a_costly_newcomer_costs_only_the_stalled_clients_whose_slots_it_needs() {
+    testing::run(async {
+        let api = Limiter::new("api", 4, WhenFull::Reject);
+        let app = routes().layer(CeilingLayer::new(&api).http().stall_timeout(TIMEOUT));
+        let _unread = (send(&app, get("/")).await, send(&app, get("/")).await);
+        sleep(2 * TIMEOUT).await;
+        let _permit = api.try_acquire_with(Claim::new().cost(3)).unwrap();
+        assert_eq!(api.stats().aborted, 1);
     });
 }

@@ -82,6 +82,17 @@ impl SlotScheduler {
         }
     }
 
+    /// False if a newcomer would be refused or held back, however many slots were free.
+    pub(in crate::limiter) fn would_give_slots_to(&self, claim: &Claim) -> bool {
+        self.waiters.phase == Phase::Open
+            && !self.is_paused
+            && claim.cost <= self.highest_cost()
+            && !self
+                .key_limit
+                .as_ref()
+                .is_some_and(|it| it.holds_back_newcomer(&self.waiters, claim))
+    }
+
     /// Serves those who wait, and then the newcomer if a slot is left or it has a higher priority.
     fn take_unless_outranked(&mut self, step: &mut Step, entry: &mut Entry<SlotData>) -> bool {
         let front = self.dispatch(step);

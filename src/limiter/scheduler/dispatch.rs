@@ -16,6 +16,7 @@ use crate::{
     limiter::{
         cpu_line::CPU_LINE,
         key_line::KEY_LINE,
+        lease,
         terms::{Candidate, SlotData},
     },
 };
@@ -45,6 +46,9 @@ impl SlotScheduler {
             {
                 self.waiters.transfer(id, self.waiters[id].data.route);
             }
+            if self.drop_one_for_want_of_a_lease(step) {
+                continue;
+            }
             let next = match self.routes {
                 _ if self.is_paused => None,
                 None => self.front(LineId::FIRST),
@@ -55,6 +59,14 @@ impl SlotScheduler {
                 return next;
             }
         }
+    }
+
+    /// False if the next waiter may yet get its slots.
+    #[inline]
+    pub(super) fn drop_one_for_want_of_a_lease(&mut self, step: &mut Step) -> bool {
+        let lease = self.lease.as_deref();
+        let id = lease.and_then(|lease| lease::ruled_out(lease, &self.slots, &self.waiters));
+        id.inspect(|&id| self.drop_waiter(step, id, Reason::NoLease)).is_some()
     }
 
     pub(in crate::limiter) fn serve_returning(&mut self, step: &mut Step) {
@@ -150,7 +162,9 @@ impl SlotScheduler {
         }
         self.cpu.note_passing();
         self.stretch_rather_than_refuse(step.now, claim.cost, line, true);
-        let can_run = self.route_has_room(line, claim.cost) && self.slots.has_room_for(claim.cost);
+        let can_run = !self.is_paused
+            && self.route_has_room(line, claim.cost)
+            && self.slots.has_room_for(claim.cost);
         if can_run || self.make_place(step, Newcomer { claim: &claim, line }) {
             self.waiters.transfer(id, line);
         } else {
@@ -161,7 +175,8 @@ impl SlotScheduler {
 
     /// Gives a waiter what it waits for, if that is free.
     fn admit(&mut self, step: &mut Step, id: Id) -> bool {
-        let candidate @ Candidate { line, cost, counting, .. } = Candidate::of(&self.waiters[id]);
+        let candidate @ Candidate { line, key, cost, counting, .. } =
+            Candidate::of(&self.waiters[id]);
         let Some(call) = self.take(step.now, candidate, self.waiters.len_of(line) - 1) else {
             return false;
         };
@@ -169,8 +184,13 @@ impl SlotScheduler {
         let data = &mut self.waiters[id].data;
         (data.call, data.is_expected) = (call, is_expected);
         self.expected += usize::from(is_expected);
-        self.uncollected += if counting == Counting::Arrival { cost } else { 0 };
         self.waiters.answer(step, id, Ok(()));
+        if counting == Counting::Arrival {
+            self.uncollected += cost;
+        } else {
+            // It was only told that there is room, so its key's share is free again.
+            self.review_key(key);
+        }
         true
     }
 }

@@ -47,7 +47,9 @@ impl SlotScheduler {
             return true;
         }
         let waiters = &self.waiters;
-        let longest = self.longest_line().filter(|_| newcomer.line != CPU_LINE);
+        // A newcomer to the line for the CPU competes with that line, if anyone is in it.
+        let has_cpu_rivals = newcomer.line == CPU_LINE && waiters.len_of(CPU_LINE) > 0;
+        let longest = self.longest_line().filter(|_| !has_cpu_rivals);
         let in_flight = self.slots.in_flight();
         let mut victim =
             eviction::victim(waiters, newcomer, longest.unwrap_or(CPU_LINE), in_flight);

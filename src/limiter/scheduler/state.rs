@@ -156,7 +156,7 @@ impl SlotScheduler {
         }
     }
 
-    pub(super) fn review_key(&mut self, key: Option<Key>) {
+    pub(in crate::limiter) fn review_key(&mut self, key: Option<Key>) {
         if let Some(key_limit) = &mut self.key_limit {
             key_limit.review_later(&self.waiters, key);
         }
@@ -182,7 +182,7 @@ impl SlotScheduler {
         }
         if counting != Counting::Arrival {
             self.slots.shut_gate();
-            return self.slots.has_room_for(1).then_some(None);
+            return self.slots.has_room_for(cost).then_some(None);
         }
         if !self.slots.take(cost) {
             return None;

@@ -112,7 +112,8 @@ impl Scheduler for SlotScheduler {
     #[inline]
     fn begin(&mut self, step: &mut Step) {
         if let Some(lease) = &mut self.lease {
-            lease::follow(&mut **lease, step, &mut self.slots, &mut self.waiters);
+            lease::follow(&mut **lease, step.now, &mut self.slots, &mut self.waiters);
+            while self.drop_one_for_want_of_a_lease(step) {}
         }
     }
 
@@ -145,7 +146,8 @@ impl Scheduler for SlotScheduler {
     fn drop_waiter(&mut self, step: &mut Step, id: Id, reason: Reason) {
         let Entry { line, claim: Claim { cost, key, .. }, .. } = self.waiters[id];
         let is_out_of_time = matches!(reason, Reason::Timeout | Reason::Deadline);
-        let reason = if is_out_of_time && line == KEY_LINE { Reason::KeyLimit } else { reason };
+        let is_for_its_key = line == KEY_LINE && (is_out_of_time || reason == Reason::Evicted);
+        let reason = if is_for_its_key { Reason::KeyLimit } else { reason };
         self.waiters.answer(step, id, Err(reason));
         self.review_key(key);
         if !is_out_of_time || line >= CPU_LINE {
