@@ -302,7 +302,7 @@ impl<S: Scheduler> Dispatcher<S> {
         wakers.into_iter().for_each(wake);
     }
 
-    /// Whether every waiter must be polled inside a runtime.
+    /// Whether every waiter has a use for the timer.
     pub(crate) fn times_its_waiters(&self, scheduler: &S) -> bool {
         let policy = scheduler.waiters().policy;
         policy.max_wait.is_some()
@@ -373,7 +373,9 @@ impl<S: Scheduler> Timed for Dispatcher<S> {
         let review = (waiters.policy.order == Order::Adaptive).then(|| now + REVIEW_INTERVAL);
         let due = locked.scheduler.next_due(now, runtime.exists());
         drop(locked);
-        due.into_iter().chain(review).chain(self.stalls().and_then(Stalls::next_look)).min()
+        // That a layer shares the tool is no reason to demand a runtime of its other users.
+        let look = self.stalls().filter(|_| runtime.exists()).and_then(Stalls::next_look);
+        [due, review, look].into_iter().flatten().min()
     }
 
     fn on_alarm(&self) {

@@ -59,13 +59,15 @@ impl<S: Scheduler> Waiter<S> {
             return WaitPoll::Answered(self.conclude(answer));
         }
         let scheduler = &locked.scheduler;
-        let expiry = scheduler.waiters()[id].expiry.map(|(at, _)| at);
+        let Entry { expiry, since, .. } = scheduler.waiters()[id];
         // A loom model that has no runtime expires its waiters by hand.
         let is_timed = (!cfg!(all(test, feature = "_loom")) || RuntimeId::current().exists())
             && (expiry.is_some() || dispatcher.times_its_waiters(scheduler));
         let unarmed = is_timed.then(RuntimeId::current).filter(|&runtime| {
             // An alarm that was set for someone who has waited longer will usually do.
-            let mut wanted = expiry.into_iter().chain(scheduler.due_for(id));
+            let timeout = scheduler.waiters().policy.max_wait.and_then(|it| since.checked_add(it));
+            let mut wanted =
+                [expiry.map(|(at, _)| at), timeout, scheduler.due_for(id)].into_iter().flatten();
             locked.alarms.due(runtime).is_none_or(|due| wanted.any(|at| at < due))
         });
         // Dropping a waker can drop its task, and with that a permit.

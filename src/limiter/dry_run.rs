@@ -78,7 +78,7 @@ impl DryRun {
         self.advance(now, trial);
         let key = claim.key.filter(|_| key_limit < usize::MAX).map(|key| (key, key_limit));
         if claim.cost > key.map_or(trial.limit, |_| trial.limit.min(key_limit)) {
-            return (trial.drop)(Reason::Cost);
+            return (trial.drop)(if key_limit == 0 { Reason::KeyLimit } else { Reason::Cost });
         }
         let is_key_full = key.and_then(|(key, _)| self.keys.get(&key)).is_some_and(|state| {
             !state.waiting.is_empty() || state.used.saturating_add(claim.cost) > key_limit

@@ -71,11 +71,15 @@ impl Series {
         series
     }
 
-    /// Every series that has work in flight or waiting.
+    /// Every series that has work in flight, waiting or standing aside.
     pub(super) fn all_busy() -> Vec<Arc<Self>> {
         // Filtered after unlocking: dropping the last reference to a series takes this lock.
         let mut all: Vec<_> = lock(&REGISTRY).by_name.values().filter_map(Weak::upgrade).collect();
-        all.retain(|series| series.in_flight(None) > 0 || series.level(Level::Queued) > 0);
+        all.retain(|series| {
+            series.in_flight(None) > 0
+                || series.level(Level::Queued) > 0
+                || series.slow_clients() > Some(0)
+        });
         all
     }
 

@@ -120,3 +120,20 @@ fn under_random_traffic_no_key_passes_its_ceiling_and_no_slot_idles() {
         }
     }
 }
+
+#[test]
+fn its_longest_wait_still_holds_once_it_has_joined_a_long_line_for_a_slot() {
+    testing::run(async {
+        let queue = Queue::fifo(256).max_wait(ms(200));
+        let limiter = Limiter::new("db", Limit::fixed(1).per_key(1), queue);
+        let held = limiter.try_acquire_with(PLAIN.key("a")).unwrap();
+        let since = tokio::time::Instant::now();
+        let mut early = waiting(limiter.acquire_with(PLAIN.key("a")));
+        tokio::time::sleep(ms(150)).await;
+        let _later: Vec<_> =
+            (0..100).map(|_| waiting(limiter.acquire_with(PLAIN.priority(1)))).collect();
+        drop(held);
+        assert!(early.poll().is_pending());
+        assert_eq!((refusal(early.await), since.elapsed()), (Timeout, ms(200)));
+    });
+}

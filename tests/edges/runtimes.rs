@@ -280,3 +280,11 @@ fn owners_can_be_dropped_after_their_runtime() {
     }
     assert_eq!(levels(limiter.stats()), (0, 0));
 }
+
+#[test]
+fn a_limiter_that_an_http_layer_shares_can_still_be_waited_for_with_no_runtime() {
+    let limiter = tower_bounded::Limiter::new("edge", 1, WhenFull::Wait);
+    let _layer = tower_bounded::CeilingLayer::new(&limiter).http();
+    let both = join(limiter.run(yielding()), limiter.run(yielding()));
+    assert!(matches!(block_on(both), (Ok(_), Ok(_))));
+}

@@ -218,3 +218,13 @@ async fn a_newcomer_that_costs_a_waiter_its_place_gets_it_even_in_a_queue_that_h
     assert_eq!(woken(&mut at_its_ceiling).unwrap_err().reason(), Reason::KeyLimit);
     assert_eq!((limiter.stats().queued, limiter.stats().dropped), (3, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adaptive_queue_s_longest_wait_reaches_those_who_were_waiting() {
+    let limiter = Limiter::new("api", 1, WhenFull::Wait);
+    let (_held, mut waiter) = (limiter.try_acquire().unwrap(), waiting(limiter.acquire()));
+    limiter.set_when_full(Queue::adaptive(8));
+    assert!(waiter.poll().is_pending());
+    sleep(31 * SECOND).await;
+    assert_eq!(refusal(woken(&mut waiter)), Reason::Timeout);
+}

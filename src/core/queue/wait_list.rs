@@ -19,6 +19,7 @@ use crate::{
     core::{
         claim::{Claim, Key},
         list::{End, Id},
+        service_wait::expiry,
     },
     error::Reason,
 };
@@ -109,6 +110,11 @@ impl<T> WaitList<T> {
             self.lines.forget_backlogs();
         }
         self.policy = policy;
+        if policy.order == Order::Adaptive {
+            for line in self.lines.busy_lines_now() {
+                self.lines.line_mut(line).backlog.get_or_insert_default();
+            }
+        }
     }
 
     /// The depth that users see.
@@ -134,6 +140,16 @@ impl<T> WaitList<T> {
     pub(crate) fn transfer(&mut self, id: Id, line: LineId) {
         self.note_joining(line);
         self.lines.transfer(id, line);
+        // Only a line's oldest is checked against the longest wait, and this one may stand behind younger ones.
+        let Entry { by_age, number, since, expiry: own, .. } = self[id];
+        if by_age.older.is_some_and(|other| self[other].number > number)
+            && let Some(sooner @ (at, _)) = expiry(since, self.policy.max_wait, None)
+            && own.is_none_or(|(own, _)| at < own)
+        {
+            own.inspect(|&(own, _)| _ = self.expiries.remove(&(own, number, id.key())));
+            self.expiries.insert((at, number, id.key()));
+            self[id].expiry = Some(sooner);
+        }
     }
 
     fn note_joining(&mut self, line: LineId) {
