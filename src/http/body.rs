@@ -76,8 +76,7 @@ impl<B: Body + Send + 'static, O> ResponseBody<B, O> {
         if release == Release::AtHeaders || body.is_end_stream() {
             return Self::of(BodyKind::Free { body });
         }
-        // A small body is not revoked, so a share in it would keep a slot that was taken back.
-        slot.share = None;
+        slot.end_handler();
         Self::of(BodyKind::Borrowing { body, slot })
     }
 

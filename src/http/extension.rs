@@ -35,6 +35,7 @@ impl SlotExtension {
         if let Some(outer) = extensions.insert(new)
             && let Some(new) = extensions.get_mut::<Self>()
         {
+            slot.above.get_or_init(|| outer.slot.clone());
             new.outer = Some(Box::new(outer));
         }
     }

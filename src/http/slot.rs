@@ -3,7 +3,7 @@
 use std::{
     ops::Deref,
     sync::{
-        Arc,
+        Arc, OnceLock, Weak,
         atomic::Ordering::{Acquire, Relaxed},
     },
     task::Waker,
@@ -97,6 +97,8 @@ pub(super) struct RequestSlot {
     pub(super) unreported: AtomicUsize,
     /// The task that last found the upload not ready, since the handler was last polled. Otherwise 0.
     pub(super) last_reader: AtomicUsize,
+    /// The request's slot in the next layer above, which watches the same upload.
+    pub(super) above: OnceLock<Weak<RequestSlot>>,
     /// How many layers beneath, on the same limiter, are using this slot for its request.
     borrowers: AtomicU8,
     state: Mutex<RequestState>,
@@ -107,6 +109,8 @@ pub(super) struct RequestState {
     /// Whose silence counts. `None` once the request is over, or a ceiling beneath watches it.
     pub(super) direction: Option<Direction>,
     pub(super) pace: Pace,
+    /// How many borrowers have yet to answer. Their handlers can outlive this layer's request.
+    pub(super) handlers_beneath: u8,
     /// Set once it has stood aside.
     pub(super) place: Option<Arc<AsidePlace>>,
     pub(super) wants_slot_since: Option<Instant>,
@@ -119,7 +123,7 @@ pub(super) struct RequestState {
 
 pub(super) enum Held {
     Alone(Slot),
-    /// The handler, or a layer beneath, has it too.
+    /// The handler may have it too, in a `RequestPermit`.
     Shared(Arc<Slot>),
 }
 
@@ -133,6 +137,12 @@ impl Held {
 }
 
 impl RequestState {
+    /// The request is over. Gives its slot, unless a handler beneath still runs in that.
+    pub(super) fn end(&mut self) -> Option<Held> {
+        self.direction = None;
+        self.slot.take_if(|_| self.handlers_beneath == 0)
+    }
+
     /// The guard of a queue that the request may yet have to wait in.
     fn unconfirmed(&mut self) -> Option<&mut TurnGuard> {
         let Some(Held::Alone(Slot::Turn(guard, _))) = &mut self.slot else { return None };
@@ -169,11 +179,13 @@ impl SlotGuard {
             is_slow: AtomicBool::new(false),
             unreported: AtomicUsize::new(0),
             last_reader: AtomicUsize::new(0),
+            above: OnceLock::new(),
             borrowers: AtomicU8::new(0),
             state: Mutex::new(RequestState {
                 slot: Some(Held::Alone(slot)),
                 direction: Some(Direction::Upload),
                 pace: Pace::NEW,
+                handlers_beneath: 0,
                 place: None,
                 wants_slot_since: None,
                 watch: None,
@@ -196,8 +208,7 @@ impl Deref for SlotGuard {
 impl Drop for SlotGuard {
     fn drop(&mut self) {
         let mut state = self.lock();
-        state.direction = None;
-        let _held = (state.slot.take(), state.place.take(), state.responder.take());
+        let _held = (state.end(), state.place.take(), state.responder.take());
         let (watch, reader) = (state.watch.take(), state.upload_reader.take());
         drop(state);
         if let Some((key, stalls)) = watch.zip(self.tool().stalls()) {
@@ -211,14 +222,26 @@ impl Drop for SlotGuard {
 /// The use of a slot by a layer beneath the one that took it.
 pub struct BorrowedSlot {
     owner: Arc<RequestSlot>,
-    /// For a handler, which can outlive the layer above.
-    pub(super) share: Option<Arc<Slot>>,
+    has_handler: bool,
+}
+
+impl BorrowedSlot {
+    /// Its handler is gone, so the slot no longer outlasts the layer above.
+    pub(super) fn end_handler(&mut self) {
+        if std::mem::take(&mut self.has_handler) {
+            let mut state = self.owner.lock();
+            state.handlers_beneath -= 1;
+            let _slot = state.direction.is_none().then(|| state.end());
+            drop(state);
+        }
+    }
 }
 
 impl Settle for BorrowedSlot {}
 
 impl Drop for BorrowedSlot {
     fn drop(&mut self) {
+        self.end_handler();
         self.owner.borrowers.fetch_sub(1, Relaxed);
     }
 }
@@ -265,9 +288,14 @@ impl RequestSlot {
         if !std::ptr::addr_eq(self.tool(), slots) {
             return None;
         }
-        let share = Some(self.share()?);
+        let mut state = self.lock();
+        if state.slot.is_none() || state.direction.is_none() {
+            return None;
+        }
         self.borrowers.compare_exchange(borrows, borrows.checked_add(1)?, Relaxed, Relaxed).ok()?;
-        Some(BorrowedSlot { owner: self, share })
+        state.handlers_beneath += 1;
+        drop(state);
+        Some(BorrowedSlot { owner: self, has_handler: true })
     }
 
     #[inline]

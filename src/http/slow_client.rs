@@ -6,7 +6,7 @@
 use std::{
     pin::Pin,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::Ordering::{AcqRel, Relaxed, SeqCst},
     },
     task::{Context, Poll, Wake, Waker, ready},
@@ -50,6 +50,10 @@ fn waker_id(waker: &Waker) -> usize {
 impl RequestState {
     /// The request's permit, if nobody else has a share in it.
     fn own_permit(&self) -> Option<&Permit> {
+        // A handler beneath is the one that waits for the upload, but it does not wait for the download.
+        if self.handlers_beneath > 0 && self.direction != Some(Direction::Upload) {
+            return None;
+        }
         let slot = match self.slot.as_ref()? {
             Held::Alone(slot) => slot,
             Held::Shared(slot) => Some(&**slot).filter(|_| Arc::strong_count(slot) == 1)?,
@@ -224,6 +228,14 @@ impl RequestSlot {
         true
     }
 
+    /// Tells the layers above which task waits for the upload, since they were polled with this slot's waker.
+    pub(super) fn name_reader_above(&self, reader: &Waker) {
+        if let Some(above) = self.above.get().and_then(Weak::upgrade) {
+            above.last_reader.store(waker_id(reader), Relaxed);
+            above.name_reader_above(reader);
+        }
+    }
+
     /// Nobody waits for the upload any longer. Returns who did.
     pub(super) fn upload_moved(&self) -> Option<Waker> {
         let now = Instant::now();
@@ -285,8 +297,7 @@ impl RequestSlot {
         // looked at, it stays stalled, and the next look tries again.
         if work.is_none_or(|work| work.revoke()) {
             let mut state = self.lock();
-            state.direction = None;
-            let _held = (state.slot.take(), state.place.take());
+            let _held = (state.end(), state.place.take());
             drop(state);
         }
         wakers.into_iter().for_each(wake);

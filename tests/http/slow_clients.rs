@@ -518,3 +518,49 @@ fn a_silent_upload_stands_aside_in_each_of_two_ceilings() {
         assert_eq!(uploader.await.unwrap().1, "ab");
     });
 }
+
+#[test]
+fn a_handler_that_gives_up_on_its_upload_keeps_its_slot_in_every_ceiling() {
+    testing::run(async {
+        let work = any(async |mut upload: Body| {
+            _ = timeout(ms(100), upload.frame()).await;
+            sleep(600 * SECOND).await;
+        });
+        let ceilings = [(); 3].map(|()| one_slot(WhenFull::Reject));
+        let app = routes().route("/work", work);
+        let app = ceilings.iter().fold(app, |app, (_, layer)| app.layer(layer.clone()));
+        let (_feed, silent) = Feed::new();
+        let working = start(&app, post("/work", Version::HTTP_2, silent));
+        sleep(30 * SECOND).await;
+        assert_eq!(ceilings.each_ref().map(|(api, _)| api.try_acquire().is_ok()), [false; 3]);
+        assert_eq!(working.await.unwrap().0, 200);
+    });
+}
+
+#[test]
+fn a_slow_upload_stands_aside_from_one_limiter_in_two_layers() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let app = routes().layer(layer.clone()).layer(layer);
+        let messages = start(&app, post("/echo", Version::HTTP_2, paced(1, 6000, 3)));
+        idle().await;
+        for _ in 0..3 {
+            assert_eq!(timeout(SECOND, status(&app, "/")).await.unwrap(), 200);
+            sleep(5 * SECOND).await;
+        }
+        assert_eq!(messages.await.unwrap().1, "xxx");
+        assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 4, 0), 0));
+    });
+}
+
+#[test]
+fn a_short_longest_wait_holds_while_a_slow_client_stands_aside() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4).max_wait(ms(50)));
+        let app = downloads().layer(layer);
+        let _unread = send(&app, get("/endless")).await;
+        sleep(SECOND).await;
+        let (_held, since) = (api.try_acquire().unwrap(), Instant::now());
+        assert_eq!((status(&app, "/").await.as_u16(), since.elapsed()), (503, ms(50)));
+    });
+}
