@@ -3,6 +3,7 @@
 use std::{
     fmt,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -202,21 +203,18 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> BodyKind<B> {
 #[inline(always)]
 fn read<B: Body<Data = Bytes, Error: Into<BoxError>>>(
     body: Option<Pin<&mut B>>,
-    slot: &RequestSlot,
+    slot: &Arc<RequestSlot>,
     cx: &mut Context<'_>,
     has_ended: &mut bool,
     after_data: impl FnOnce(Pin<&mut B>, &mut Context<'_>),
 ) -> Polled {
     if let Some(mut body) = body.filter(|_| !slot.is_revoked()) {
-        let polled = body.as_mut().poll_frame(cx);
+        let polled = slot.poll_body(body.as_mut(), cx);
         *has_ended = match &polled {
-            Poll::Pending => {
-                slot.pause_body(None);
-                false
-            }
+            Poll::Pending => false,
             Poll::Ready(Some(Ok(frame))) if frame.is_data() && !body.is_end_stream() => {
                 after_data(body, cx);
-                slot.pause_body(frame.data_ref().map(Bytes::len));
+                slot.pause_body(frame.data_ref().map_or(0, Bytes::len));
                 false
             }
             // tonic-web's client says that a body has ended while it still holds the trailers.

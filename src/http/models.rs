@@ -1,4 +1,4 @@
-//! loom models of a slot that is taken back from a stalled download.
+//! loom models of a download: its slot being taken back, and its wake-ups.
 
 use std::{
     convert::Infallible,
@@ -10,15 +10,17 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http::{Request, Response};
 use http_body::{Body, Frame};
-use tower::{Layer, ServiceExt, service_fn};
+use http_body_util::BodyExt;
+use tower::{Layer, Service, ServiceExt, service_fn};
 
 use super::ResponseBody;
 use crate::{
     CeilingLayer, Limiter, WhenFull,
-    core::model_tools::{Task, advance, check, own_name, spawn},
-    sync::atomic::AtomicBool,
+    core::model_tools::{Task, advance, check, own_name, run_woken, spawn},
+    sync::{Mutex, atomic::AtomicBool, wake},
 };
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -101,4 +103,72 @@ fn a_download_that_is_being_read_is_gone_before_its_slot_is_reused() {
 #[test]
 fn a_download_that_is_being_dropped_is_gone_before_its_slot_is_reused() {
     race(|_| None);
+}
+
+/// A body whose one frame another thread sends.
+#[derive(Clone, Default)]
+struct Event(Arc<Mutex<(bool, Option<Waker>)>>);
+
+impl Event {
+    fn send(&self) {
+        let (_, reader) = std::mem::replace(&mut *self.0.lock(), (true, None));
+        wake(reader);
+    }
+}
+
+impl Body for Event {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let (is_sent, reader) = &mut *self.0.lock();
+        *reader = Some(cx.waker().clone());
+        if *is_sent { Poll::Ready(Some(Ok(Frame::data(Bytes::new())))) } else { Poll::Pending }
+    }
+}
+
+/// The body of a response that has the limiter's slot.
+fn respond<B: Body + Send + 'static>(limiter: &Limiter, body: B) -> ResponseBody<B> {
+    let mut body = Some(body);
+    let respond = move |_| ready(Ok::<_, Infallible>(Response::new(body.take().unwrap())));
+    let call = CeilingLayer::new(limiter).http().layer(service_fn(respond)).call(Request::new(()));
+    Task::start(call).output.unwrap().unwrap().into_body()
+}
+
+#[test]
+fn a_wake_up_that_passes_through_the_slot_reaches_the_latest_reader() {
+    check(|| {
+        let (limiter, event) = (Limiter::new(own_name(), 1, WhenFull::Reject), Event::default());
+        let mut body = respond(&limiter, event.clone());
+        let reader = Task::start(async move { body.frame().await.is_some() }).polled();
+        let sender = spawn(move || event.send());
+        let mut reader = [reader.polled()];
+        sender.join().unwrap();
+        run_woken(&mut reader);
+        assert_eq!(reader[0].output, Some(true));
+    });
+}
+
+#[test]
+fn a_reader_who_comes_as_its_uncollected_slot_is_taken_back_is_still_served() {
+    check(|| {
+        let limiter = Limiter::new(own_name(), 1, WhenFull::Reject);
+        let mut body = respond(&limiter, Download(Arc::default()));
+        advance(STALL_TIMEOUT);
+        let held = limiter.try_acquire().unwrap();
+        let reader = Task::start(async move { body.frame().await.unwrap().is_ok() });
+        drop(held);
+        // With no alarm, so that it is the newcomer who takes the slot back.
+        let _yields_after_advancing = tokio::time::advance(STALL_TIMEOUT).now_or_never();
+
+        let newcomer = limiter.clone();
+        let newcomer = spawn(move || drop(newcomer.try_acquire()));
+        let mut reader = [reader.polled()];
+        newcomer.join().unwrap();
+        run_woken(&mut reader);
+        assert_eq!((reader[0].output, limiter.stats().in_flight), (Some(true), 0));
+    });
 }

@@ -97,6 +97,8 @@ pub(super) struct RequestSlot {
     pub(super) unreported: AtomicUsize,
     /// The task that last found the upload not ready, since the handler was last polled. Otherwise 0.
     pub(super) last_reader: AtomicUsize,
+    /// Odd once the response body is polled with this slot's waker. Each wake-up then adds 2.
+    pub(super) body_wakes: AtomicUsize,
     /// The request's slot in the next layer above, which watches the same upload.
     pub(super) above: OnceLock<Weak<RequestSlot>>,
     /// How many layers beneath, on the same limiter, are using this slot for its request.
@@ -117,6 +119,7 @@ pub(super) struct RequestState {
     pub(super) watch: Option<WatchKey>,
     /// The handler or the response body, to drop if the client is cut.
     pub(super) work: Option<Arc<dyn Revoke>>,
+    /// The task that polls the handler, and then the one that reads the response body.
     pub(super) responder: Option<Waker>,
     pub(super) upload_reader: Option<Waker>,
 }
@@ -179,6 +182,7 @@ impl SlotGuard {
             is_slow: AtomicBool::new(false),
             unreported: AtomicUsize::new(0),
             last_reader: AtomicUsize::new(0),
+            body_wakes: AtomicUsize::new(0),
             above: OnceLock::new(),
             borrowers: AtomicU8::new(0),
             state: Mutex::new(RequestState {

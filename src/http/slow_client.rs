@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use http_body::{Body, Frame};
 use tokio::time::Instant;
 
 use super::{
@@ -37,6 +38,9 @@ use crate::{
 /// A request that wants its slot back is first in line. If none comes in this long, their holders are
 /// probably waiting for something that it has.
 const LONGEST_RETURN: Duration = Duration::from_secs(120);
+
+/// A reader that has been woken gets this long to be scheduled, before the wait counts against its client.
+const WAKE_UP_TIME: Duration = Duration::from_millis(500);
 
 const MOST_UNREPORTED: usize = 16 << 10;
 
@@ -67,6 +71,13 @@ impl RequestState {
 
     fn is_aside(&self) -> bool {
         self.slot.is_none() && self.place.is_some()
+    }
+
+    /// When its reader stopped, if it asked for its slot back and has not come to collect that.
+    fn unread_since(&self) -> Option<Instant> {
+        let has_asked =
+            self.wants_slot_since.is_some() && self.direction == Some(Direction::Download);
+        self.pace.silent_since().filter(|_| has_asked)
     }
 
     fn overdue(&self) -> Option<(Instant, Cut)> {
@@ -116,31 +127,36 @@ impl RequestSlot {
         self.is_slow.load(SeqCst)
     }
 
-    /// Ready once it has a slot, and its handler or its body may be polled. One of [`Self::poll_handler`]
-    /// and [`Self::pause_body`] follows, unless that ends.
+    /// Ready once it has a slot, and its handler or its body may be polled. [`Self::poll_handler`] or
+    /// [`Self::poll_body`] must follow.
     #[inline]
-    pub(super) fn poll_work(&self, waker: &Waker) -> Poll<()> {
+    pub(super) fn poll_work(self: &Arc<Self>, waker: &Waker) -> Poll<()> {
         // In this order, whoever makes it slow either sees the work or is seen by it.
         self.is_working.store(true, SeqCst);
         if self.is_slow() { self.poll_return(waker) } else { Poll::Ready(()) }
     }
 
     #[inline(never)]
-    fn poll_return(&self, waker: &Waker) -> Poll<()> {
+    fn poll_return(self: &Arc<Self>, waker: &Waker) -> Poll<()> {
         let (responder, now) = (waker.clone(), Instant::now());
         let mut state = self.lock();
         let Some(place) = state.place.clone().filter(|_| state.slot.is_none()) else {
             return Poll::Ready(());
         };
-        if state.direction == Some(Direction::Download) {
+        let is_download = state.direction == Some(Direction::Download);
+        if is_download {
             state.pace.end_silence(now, Direction::Download);
+            self.relay_wake_ups();
+            // An uncollected slot may have been taken back since `poll_work` set this.
+            self.is_working.store(true, SeqCst);
         }
         let is_call = self.is_timed && state.direction == Some(Direction::Upload);
         state.wants_slot_since.get_or_insert(now);
         let _stale = state.responder.replace(responder);
         drop(state);
 
-        let permit = ready!(place.poll_slots(waker, is_call));
+        let own_waker = is_download.then(|| Waker::from(self.clone()));
+        let permit = ready!(place.poll_slots(own_waker.as_ref().unwrap_or(waker), is_call));
         let mut state = self.lock();
         state.wants_slot_since = None;
         if !self.is_revoked() {
@@ -176,40 +192,126 @@ impl RequestSlot {
 
     fn pause_handler(&self, responder: &Waker, has_stopped_waiting: bool) {
         let (responder, now) = (responder.clone(), has_stopped_waiting.then(Instant::now));
+        now.inspect(|&now| self.stop_waiting_for_upload(now));
         let mut state = self.lock();
         let _stale = state.responder.replace(responder);
-        now.inspect(|&now| state.pace.end_silence(now, Direction::Upload));
         self.is_working.store(false, Relaxed);
         self.stand_aside_if_slow(state);
     }
 
-    /// The body has given `bytes` for the client to read. With `None` it waits for its own next frame,
-    /// which is no fault of the client's.
+    /// The layers above are told too. To them the upload's reader is this slot, so they cannot see for
+    /// themselves that the handler has stopped waiting.
+    fn stop_waiting_for_upload(&self, now: Instant) {
+        let mut state = self.lock();
+        if state.direction == Some(Direction::Upload) {
+            state.pace.end_silence(now, Direction::Upload);
+        }
+        drop(state);
+        if let Some(above) = self.above.get().and_then(Weak::upgrade) {
+            above.stop_waiting_for_upload(now);
+        }
+    }
+
+    /// Polls the response body. If that gives data and has more, [`Self::pause_body`] must follow.
+    #[inline(always)]
+    pub(super) fn poll_body<B: Body>(
+        self: &Arc<Self>,
+        body: Pin<&mut B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let wakes = self.body_wakes.load(SeqCst);
+        let own_waker = (wakes != 0).then(|| Waker::from(self.clone()));
+        let polled =
+            body.poll_frame(&mut Context::from_waker(own_waker.as_ref().unwrap_or(cx.waker())));
+        if polled.is_pending() && !self.origin.is_outbound {
+            self.await_body(cx.waker(), wakes);
+        }
+        polled
+    }
+
+    /// The body waits for its own next frame, which is no fault of the client's. `wakes` is the count from
+    /// before it was polled.
+    #[inline(never)]
+    fn await_body(&self, reader: &Waker, wakes: usize) {
+        // The next frame must start a silence.
+        let unreported = self.unreported.swap(MOST_UNREPORTED, Relaxed);
+        let reader = reader.clone();
+        let mut state = self.end_download_silence(Instant::now(), unreported % MOST_UNREPORTED);
+        let _stale = state.responder.replace(reader);
+        self.is_working.store(false, Relaxed);
+        drop(state);
+        if wakes != 0 && self.body_wakes.load(SeqCst) != wakes {
+            self.body_moved();
+        }
+    }
+
+    /// The body has given `bytes` for the client to read.
     #[inline]
-    pub(super) fn pause_body(&self, bytes: Option<usize>) {
+    pub(super) fn pause_body(&self, bytes: usize) {
         if self.origin.is_outbound {
             return;
         }
         // Only the sum of the silences matters, so a run of small frames spares the clock and the lock.
         let unreported = self.unreported.load(Relaxed);
-        let total = bytes.map_or(usize::MAX, |bytes| unreported.saturating_add(bytes));
+        let total = unreported.saturating_add(bytes);
         if total < MOST_UNREPORTED && self.settings.stall_timeout.is_none() && !self.is_slow() {
             self.unreported.store(total, Relaxed);
             return self.is_working.store(false, Relaxed);
         }
-        // After a wait for the body, the next frame must start a silence.
-        self.unreported.store(if bytes.is_some() { 0 } else { MOST_UNREPORTED }, Relaxed);
+        self.unreported.store(0, Relaxed);
         let now = Instant::now();
-        let mut state = self.lock();
+        let mut state = self.end_download_silence(now, unreported % MOST_UNREPORTED + bytes);
         if state.direction == Some(Direction::Download) {
-            state.pace.end_silence(now, Direction::Download);
-            state.pace.add(unreported % MOST_UNREPORTED + bytes.unwrap_or(0), Direction::Download);
-            if bytes.is_some() {
-                state.pace.begin_silence(now);
-            }
+            state.pace.begin_silence(now);
         }
         self.is_working.store(false, Relaxed);
         self.stand_aside_if_slow(state);
+    }
+
+    fn end_download_silence(&self, now: Instant, bytes: usize) -> MutexGuard<'_, RequestState> {
+        let mut state = self.lock();
+        if state.direction == Some(Direction::Download) {
+            state.pace.end_silence(now, Direction::Download);
+            state.pace.add(bytes, Direction::Download);
+            self.relay_wake_ups();
+        }
+        state
+    }
+
+    /// Has the body's wake-ups pass through this slot from now on. A layer above, such as compression, can
+    /// answer its client while the body is pending, and then never poll again because that client has
+    /// stopped. Only a wake-up that no poll follows shows this. A short response fits in the socket's
+    /// buffers, so it is spared the cost.
+    fn relay_wake_ups(&self) {
+        if self.body_wakes.load(Relaxed) == 0 {
+            self.body_wakes.store(1, SeqCst);
+        }
+    }
+
+    /// The body can go on, so from now it waits for its reader.
+    fn body_moved(&self) {
+        self.body_wakes.fetch_add(2, SeqCst);
+        let now = Instant::now();
+        let mut state = self.lock();
+        if state.direction == Some(Direction::Download) {
+            state.pace.begin_silence(now + WAKE_UP_TIME);
+        }
+        let readers = [state.responder.take(), state.upload_reader.take()];
+        drop(state);
+        readers.into_iter().for_each(wake);
+    }
+
+    /// Frees a slot that was granted for a reader who has stopped. True if there was one.
+    fn take_back_uncollected(&self, state: MutexGuard<'_, RequestState>) -> bool {
+        let place = state.place.clone();
+        drop(state);
+        let is_freed = place.is_some_and(|place| place.decline_slots());
+        let mut state = self.lock();
+        if is_freed && state.unread_since().is_some() {
+            state.wants_slot_since = None;
+            self.is_working.store(false, Relaxed);
+        }
+        is_freed
     }
 
     /// The upload, of which `bytes` more have been read, is about to be polled. False if its silence no
@@ -226,14 +328,6 @@ impl RequestSlot {
         let _stale = state.upload_reader.replace(reader);
         self.stand_aside_if_slow(state);
         true
-    }
-
-    /// Tells the layers above which task waits for the upload, since they were polled with this slot's waker.
-    pub(super) fn name_reader_above(&self, reader: &Waker) {
-        if let Some(above) = self.above.get().and_then(Weak::upgrade) {
-            above.last_reader.store(waker_id(reader), Relaxed);
-            above.name_reader_above(reader);
-        }
     }
 
     /// Nobody waits for the upload any longer. Returns who did.
@@ -314,6 +408,9 @@ impl Stallable for RequestSlot {
         if !state.is_aside() {
             return self.due(&state, haste).map(|(at, _)| Stall::Holding(at));
         }
+        if let Some(since) = state.unread_since() {
+            return Some(Stall::Holding(since));
+        }
         let overdue_at = state.overdue().map(|(at, _)| at);
         Some(Stall::Aside { behind_at: state.pace.behind_at(), overdue_at })
     }
@@ -332,6 +429,13 @@ impl Stallable for RequestSlot {
 
     fn take_back(&self, now: Instant, haste: u32, remedy: Remedy) -> TakeBack {
         let mut state = self.lock();
+        if remedy > Remedy::MakeWayOnItsRoute && state.unread_since().is_some_and(|at| at <= now) {
+            return if self.take_back_uncollected(state) {
+                TakeBack::Freed
+            } else {
+                TakeBack::Kept
+            };
+        }
         match self.due(&state, haste).filter(|(at, _)| *at <= now && !state.is_aside()) {
             Some((_, None)) if remedy > Remedy::MakeWayOnItsRoute || !state.is_stream() => {}
             Some((_, Some(cause))) if remedy == Remedy::Stop => {
@@ -381,10 +485,14 @@ impl Stallable for RequestSlot {
     }
 }
 
-/// Wakes the upload's reader. Bytes that arrive end a silence, even if the handler is too busy to read
-/// them.
+/// Wakes the reader of the upload, and later of the response. Bytes that arrive end an upload's silence,
+/// even if the handler is too busy to read them.
 impl Wake for RequestSlot {
     fn wake(self: Arc<Self>) {
-        wake(self.upload_moved());
+        if self.body_wakes.load(SeqCst) == 0 {
+            wake(self.upload_moved())
+        } else {
+            self.body_moved()
+        }
     }
 }

@@ -220,7 +220,6 @@ impl Body for Upload {
             }
             *is_awaited = true;
             polled = rest.poll_frame(&mut Context::from_waker(&Waker::from(slot.clone())));
-            slot.name_reader_above(cx.waker());
         }
         if let Poll::Ready(Some(Ok(frame))) = &polled {
             *unreported += frame.data_ref().map_or(0, Bytes::len);

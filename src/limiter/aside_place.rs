@@ -85,6 +85,18 @@ impl AsidePlace {
         }
         share.map(|share| Permit::new(&self.slots, share, None).timed(Ending::Cancelled))
     }
+
+    /// Returns slots that have been granted and not collected. False if there are none.
+    pub(crate) fn decline_slots(&self) -> bool {
+        self.slots.step(|scheduler, step| {
+            let want = &mut scheduler.aside.members[self.key].want;
+            let Want::Granted(cost, call) = *want else { return false };
+            *want = Want::Nothing;
+            let share = share_of(cost, call, step);
+            scheduler.give_back(step, share);
+            true
+        })
+    }
 }
 
 fn share_of(cost: usize, call: Option<CallId>, step: &Step) -> Option<Share> {

@@ -564,3 +564,42 @@ fn a_short_longest_wait_holds_while_a_slow_client_stands_aside() {
         assert_eq!((status(&app, "/").await.as_u16(), since.elapsed()), (503, ms(50)));
     });
 }
+
+/// Hands on at once all that `body` has ready, as compression does. So it can answer its reader while
+/// `body` is pending, and then not poll that again.
+fn gathered(body: Body) -> Body {
+    let chunks = body.into_data_stream().ready_chunks(16);
+    Body::from_stream(
+        chunks.map(|chunks| Result::<Vec<_>, _>::from_iter(chunks).map(|it| it.concat())),
+    )
+}
+
+#[test]
+fn a_stopped_reader_stands_aside_behind_a_layer_that_reads_ahead() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let app = routes().route("/rows", answering(paced(20_000, 1, 10))).layer(layer);
+        let mut rows = gathered(send(&app, get("/rows")).await.into_body());
+        assert_eq!(next_data(&mut rows).await.len(), 20_000);
+
+        assert_eq!(timeout(2 * SECOND, status(&app, "/")).await.unwrap(), 200);
+        assert_eq!(rows.collect().await.unwrap().to_bytes().len(), 180_000);
+        assert_eq!((counts(api.stats()), api.stats().aborted), ((0, 0, 2, 0), 0));
+    });
+}
+
+#[test]
+fn a_reader_that_stops_while_its_body_waits_for_a_slot_does_not_keep_that_slot() {
+    testing::run(async {
+        let (api, layer) = one_slot(Queue::fifo(4));
+        let app = downloads().layer(layer);
+        let mut download = send(&app, get("/endless")).await.into_body();
+        let held = api.acquire().await.unwrap();
+        assert!(futures::poll!(download.frame()).is_pending());
+        drop(held);
+
+        assert_eq!(timeout(2 * SECOND, status(&app, "/")).await.unwrap(), 200);
+        sleep(200 * SECOND).await;
+        assert_eq!((next_data(&mut download).await.len(), api.stats().aborted), (64 << 10, 0));
+    });
+}
