@@ -7,6 +7,7 @@ mod composition;
 mod dropping;
 mod grpc;
 mod health;
+mod mixed;
 mod permits;
 mod refusals;
 mod refused_uploads;
