@@ -225,7 +225,7 @@ fn read<B: Body<Data = Bytes, Error: Into<BoxError>>>(
             Poll::Ready(_) => true,
         };
         if !slot.is_revoked() {
-            return polled.map_err(Into::into);
+            return polled;
         }
     }
     *has_ended = true;

@@ -13,11 +13,14 @@ use std::{
     time::Duration,
 };
 
-use http_body::{Body, Frame};
+use bytes::Bytes;
+use http_body::Body;
 use tokio::time::Instant;
+use tower::BoxError;
 
 use super::{
     pace::{Direction, Pace},
+    pieces::Polled,
     revocable::Revoke,
     slot::{Held, RequestSlot, RequestState, Slot},
 };
@@ -214,11 +217,11 @@ impl RequestSlot {
 
     /// Polls the response body. If that gives data and has more, [`Self::pause_body`] must follow.
     #[inline(always)]
-    pub(super) fn poll_body<B: Body>(
+    pub(super) fn poll_body<B: Body<Data = Bytes, Error: Into<BoxError>>>(
         self: &Arc<Self>,
         body: Pin<&mut B>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+    ) -> Polled {
         let wakes = self.body_wakes.load(SeqCst);
         let own_waker = (wakes != 0).then(|| Waker::from(self.clone()));
         let polled =
@@ -226,7 +229,7 @@ impl RequestSlot {
         if polled.is_pending() && !self.origin.is_outbound {
             self.await_body(cx.waker(), wakes);
         }
-        polled
+        polled.map_err(Into::into)
     }
 
     /// The body waits for its own next frame, which is no fault of the client's. `wakes` is the count from

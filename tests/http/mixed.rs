@@ -9,7 +9,7 @@ use axum::{
     routing::any,
 };
 use fastrand::Rng;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::{
     task::JoinSet,
@@ -80,7 +80,7 @@ async fn request(app: Router, mut random: Rng) {
 }
 
 async fn produce(limiter: Limiter, mut random: Rng) {
-    let work = service_fn(async |_: Claim| Ok::<_, Infallible>(sleep(ms(40)).await));
+    let work = service_fn(|_: Claim| sleep(ms(40)).map(Ok::<_, Infallible>));
     let mut service = CeilingLayer::new(&limiter).claim(|claim: &Claim| *claim).layer(work);
     let mut calls = JoinSet::new();
     for _ in 0..6 {

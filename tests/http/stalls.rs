@@ -381,8 +381,8 @@ fn a_stalled_stream_is_gone_before_the_next_call_beneath_a_queue() {
 #[test]
 fn a_newcomer_that_would_get_no_slot_anyway_costs_no_stalled_client() {
     let tenant = Claim::new().key("tenant");
-    let cases: [(Claim, fn(&Limiter)); 4] = [
-        (Claim::new(), Limiter::close),
+    let cases = [
+        (Claim::new(), Limiter::close as fn(&Limiter)),
         (Claim::new(), Limiter::pause),
         (Claim::new().cost(3), |_| ()),
         (tenant, |_| ()),
