@@ -180,11 +180,7 @@ impl BySlots {
         service: &mut impl Downstream,
     ) -> Arrival<Permit, SlotWait> {
         let (settings, slots) = (incoming.settings, &self.slots);
-        let mut terms = Terms {
-            intent: self.room.intent(),
-            max_wait: settings.own_max_wait(),
-            ..Terms::default()
-        };
+        let mut terms = self.terms(settings.own_max_wait());
         let is_timed = is_timed && !settings.is_outbound(incoming.request);
         if !is_timed && !slots.is_adaptive() {
             return slots.arrive_for(claim, terms, service);
@@ -230,7 +226,7 @@ fn arrive_behind_a_queue<B>(
     service: &mut impl Downstream,
 ) -> HttpArrival<Unobserved> {
     let max_wait = incoming.settings.own_max_wait();
-    let terms = Terms { max_wait, ..Terms::default() };
+    let terms = Terms { max_wait, has_left_a_queue: true, ..Terms::default() };
     let Some(queue): Option<Arc<TurnQueue>> = above.withdraw() else {
         return slots.arrive_for(&claim, terms, service).over_http(Admitted::slot);
     };
@@ -277,7 +273,8 @@ impl WaitForRoom {
         let site = self.above.settings.site;
         let room = ready!(self.room.poll(&self.slots, site, self.waiter.front_waker()));
         self.above.readmit(self.waiter.take_turn()?);
-        let terms = Terms { intent: room.intent(), max_wait: self.max_wait, ..Terms::default() };
+        let (intent, max_wait) = (room.intent(), self.max_wait);
+        let terms = Terms { intent, max_wait, has_left_a_queue: true, ..Terms::default() };
         Poll::Ready(Ok(self.slots.arrive_for(&self.claim, terms, &mut service)))
     }
 }

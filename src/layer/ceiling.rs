@@ -159,6 +159,13 @@ impl BySlots {
         Self { slots, site, room: RoomWait::default(), queue_above: None, is_bypassed: false }
     }
 
+    /// The terms of the call that follows this readiness.
+    #[inline]
+    pub(crate) fn terms(&self, max_wait: Option<Duration>) -> Terms<'static> {
+        let has_left_a_queue = self.queue_above.is_some() && self.slots.mode() == Mode::Wait;
+        Terms { intent: self.room.intent(), max_wait, has_left_a_queue, ..Terms::default() }
+    }
+
     /// Readiness under [`WhenFull::Wait`].
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let signal = Signal::of(cx.waker());
@@ -216,7 +223,7 @@ impl Admit for BySlots {
         if std::mem::take(&mut self.is_bypassed) {
             return self.slots.start_with(Permit::exempt(self.slots.clone()), max_wait, service);
         }
-        let terms = Terms { intent: self.room.intent(), max_wait, ..Terms::default() };
+        let terms = self.terms(max_wait);
         let arrival = self.slots.arrive_for(&claim.at(self.site), terms, service);
         match self.slots.mode() {
             Mode::Wait => self.room.reset_after(claim, matches!(arrival, Arrival::Waiting(_))),

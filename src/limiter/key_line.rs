@@ -15,6 +15,9 @@ use crate::core::{
 
 pub(super) const KEY_LINE: LineId = LineId(CPU_LINE.0 + 1);
 
+/// Beneath a queue that bounds every other wait, this many calls may wait for their keys.
+pub(super) const PLACES_BENEATH_A_QUEUE: usize = 1024;
+
 #[derive(Debug)]
 pub(super) struct KeyLimit {
     /// For claims that carry none. `usize::MAX` if only claims give ceilings.

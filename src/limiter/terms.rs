@@ -24,6 +24,8 @@ pub(crate) struct Terms<'a> {
     pub(crate) route: Option<&'a str>,
     /// How long its handler is expected to compute, if that is worth counting.
     pub(crate) cpu_micros: u32,
+    /// A queue above has passed it on, and does not know whether its key has room.
+    pub(crate) has_left_a_queue: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -137,3 +137,22 @@ fn its_longest_wait_still_holds_once_it_has_joined_a_long_line_for_a_slot() {
         assert_eq!((refusal(early.await), since.elapsed()), (Timeout, ms(200)));
     });
 }
+
+#[test]
+fn beneath_a_queue_layer_a_flood_of_one_key_is_bounded_and_makes_way_for_another() {
+    testing::run(async {
+        let limiter = Limiter::new("l", Limit::fixed(8).per_key(1), WhenFull::Wait);
+        let work = tower::service_fn(async |_| {
+            tokio::time::sleep(ms(1)).await;
+            Ok::<_, tower::BoxError>(())
+        });
+        let ceiling = CeilingLayer::new(&limiter).claim(|key: &char| PLAIN.key(key)).layer(work);
+        let mut service = tower_bounded::QueueLayer::new("q", Queue::fifo(8)).layer(ceiling);
+        let keys = [vec!['a'; 3000], vec!['b'; 3]].concat();
+        let calls = Vec::from_iter(keys.into_iter().map(|key| service.call(key)));
+        assert_eq!(limiter.stats().queued, 1024);
+        let answers = futures::future::join_all(calls).await;
+        assert!(answers[3000..].iter().all(Result::is_ok));
+        assert_eq!(limiter.stats().dropped_for(KeyLimit), 3003 - 1024 - 2);
+    });
+}

@@ -16,7 +16,7 @@ use crate::{
     error::Reason,
     limiter::{
         cpu_line::{CPU_LINE, CpuLine},
-        key_line::{KEY_LINE, KeyLimit},
+        key_line::{KEY_LINE, KeyLimit, PLACES_BENEATH_A_QUEUE},
         lease::Load,
         terms::{Candidate, Grant, Intent, Share, SlotData, Terms},
     },
@@ -48,6 +48,12 @@ impl SlotScheduler {
         entry.counting = terms.intent.counting();
         if self.key_limit.as_ref().is_some_and(|it| it.holds_back_newcomer(&self.waiters, claim)) {
             entry.line = KEY_LINE;
+            let is_crowded =
+                terms.has_left_a_queue && self.waiters.len_of(KEY_LINE) >= PLACES_BENEATH_A_QUEUE;
+            if is_crowded && !self.take_a_place_from_a_key(step, Newcomer { claim, line: KEY_LINE })
+            {
+                return Decision::Refuse(Reason::KeyLimit);
+            }
             return match terms.intent {
                 Intent::SlotNow => Decision::Refuse(Reason::KeyLimit),
                 // A lease adds places, but only for those who wait for its slots.

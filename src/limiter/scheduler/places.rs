@@ -37,10 +37,9 @@ impl SlotScheduler {
         let queued = self.waiters.len() - self.waiters.len_of(CPU_LINE);
         let is_full = queued >= self.waiters.policy.capacity;
         if is_full && newcomer.line != CPU_LINE && self.key_limit.is_some() {
-            let victim = key_line::victim(&self.waiters, newcomer, self.slots.in_flight());
-            victim.inspect(|&victim| self.drop_waiter(step, victim, Reason::KeyLimit));
-            if victim.is_some() || newcomer.line == KEY_LINE {
-                return victim.is_some();
+            let has_place = self.take_a_place_from_a_key(step, newcomer);
+            if has_place || newcomer.line == KEY_LINE {
+                return has_place;
             }
         }
         if self.has_a_place(newcomer.line) {
@@ -61,6 +60,16 @@ impl SlotScheduler {
             victim = oldest.filter(|&id| i16::from(waiters[id].claim.priority) < bar);
         }
         victim.inspect(|&victim| self.drop_waiter(step, victim, Reason::Evicted)).is_some()
+    }
+
+    /// Refuses one who waits for its key, if the newcomer has the better right to its place.
+    pub(super) fn take_a_place_from_a_key(
+        &mut self,
+        step: &mut Step,
+        newcomer: Newcomer<'_>,
+    ) -> bool {
+        let victim = key_line::victim(&self.waiters, newcomer, self.slots.in_flight());
+        victim.inspect(|&victim| self.drop_waiter(step, victim, Reason::KeyLimit)).is_some()
     }
 
     /// Raises a healthy route's limit for whoever a newcomer would otherwise cost its place.
