@@ -12,7 +12,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    adaptive::{Adaptation, CallId, EVERY_CALL, MOST_ROUTES, RouteId},
+    adaptive::{Adaptation, CallId, EVERY_CALL, Line, MOST_ROUTES, RouteId},
     limit::Problem,
     slots::Slots,
 };
@@ -32,6 +32,11 @@ impl From<RouteId> for LineId {
 
 fn route_of(line: LineId) -> RouteId {
     RouteId(line.0 as u16)
+}
+
+/// The wait after which a call is admitted on trust at the latest, so that the queue does not time it out.
+fn most_wait<T>(waiters: &WaitList<T>) -> Duration {
+    waiters.policy.max_wait.map_or(Duration::MAX, |max_wait| max_wait / 2)
 }
 
 /// Picks the calls that an adaptive limit counts, without the lock. A hint, so it is not loom's.
@@ -149,12 +154,24 @@ impl RouteLimits {
     /// When the oldest in a growing route's line has waited long enough to be admitted on trust.
     pub(super) fn trust_at<T>(&self, waiters: &WaitList<T>, line: LineId) -> Option<Instant> {
         let wait = Duration::from_secs_f64(self.limits.longest_wait(route_of(line))?);
-        let wait = waiters.policy.max_wait.map_or(wait, |max_wait| wait.min(max_wait / 2));
-        waiters[waiters.oldest_in(line)?].since.checked_add(wait)
+        waiters[waiters.oldest_in(line)?].since.checked_add(wait.min(most_wait(waiters)))
     }
 
-    pub(super) fn admit_on_trust(&mut self, now: Instant, line: LineId, cost: usize) {
-        self.limits.stretch_for_overdue(self.seconds(now), route_of(line), cost);
+    pub(super) fn admit_on_trust<T>(
+        &mut self,
+        now: Instant,
+        waiters: &WaitList<T>,
+        line: LineId,
+        cost: usize,
+    ) {
+        let Some(oldest) = waiters.oldest_in(line) else { return };
+        let overdue = Line {
+            cost,
+            slots: waiters.len_of(line).saturating_mul(cost),
+            waited: now.saturating_duration_since(waiters[oldest].since).as_secs_f64(),
+            most_wait: most_wait(waiters).as_secs_f64(),
+        };
+        self.limits.stretch_for_overdue(self.seconds(now), route_of(line), overdue);
     }
 
     pub(super) fn start_call(&mut self, now: Instant, call: NewCall) -> CallId {

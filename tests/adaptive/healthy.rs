@@ -40,6 +40,42 @@ async fn a_slowdown_that_passes_by_itself_is_not_taken_for_an_overload() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wide_and_slow_route_is_served_from_a_cold_start() {
+    for seed in [1076, 9055, 9194] {
+        let share = served(&healthy::draw(seed)).await;
+        assert!(share >= 0.999, "seed {seed}: {share}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_not_taken_for_an_overload_whatever_runs_beside_it() {
+    for (seed, beside) in [
+        (1095, "a route whose callers often leave"),
+        (1283, "slow calls whose callers sometimes leave"),
+        (2139, "the pause of another route"),
+        (2145, "long polls"),
+        (21012, "slow calls"),
+    ] {
+        let share = served(&healthy::draw(seed)).await;
+        assert!(share >= 0.999, "{beside}: {share}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_slow_errors_among_many_are_not_taken_for_timeouts() {
+    let share = served(&healthy::draw(1042)).await;
+    assert!(share >= 0.999, "{share}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_useless_cut_is_undone_before_the_queue_fills() {
+    let is_slowing = |(title, _): &(&str, Site)| title.contains("slower");
+    let (_, site) = healthy::everyday().into_iter().find(is_slowing).unwrap();
+    let share = served(&Site { seed: 21002, ..site }).await;
+    assert!(share >= 0.999, "{share}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn fast_and_slow_calls_under_one_route_are_served() {
     for seed in [72, 279, 296, 357, 643] {
         let share = served(&healthy::draw_on_one_route(seed)).await;

@@ -6,7 +6,7 @@ use tower::Layer;
 use tower_bounded::{CeilingLayer, Limiter};
 
 use crate::{
-    model::{Crowding, Dependency, Kind, Scenario, Tally, behind_a_router, run},
+    model::{Crowding, Dependency, Kind, Scenario, Shape, Tally, behind_a_router, run},
     support::{adaptive, ms, usual_limit},
 };
 
@@ -53,6 +53,34 @@ async fn a_heavy_tail_does_not_hide_an_overload() {
     let tally = through(&adaptive(), small(Kind::Steady).with_a_heavy_tail()).await;
     // With no limit it is near 0.
     assert!(tally.goodput >= 0.75, "{}", tally.goodput);
+}
+
+/// Too few calls end to show a slowdown before the first callers leave.
+#[tokio::test(start_paused = true)]
+async fn a_few_slow_workers_are_not_buried_for_good_by_a_cold_start() {
+    for (seed, millis, least) in [(1003, 300, 0.85), (1000, 300, 0.8), (21001, 2000, 0.45)] {
+        let crowding = Crowding::ALL[seed as usize % Crowding::ALL.len()];
+        let scenario = Scenario::draw(Kind::Narrow, crowding, seed);
+        let scenario = Scenario { service_time: ms(millis), length: 1000.0, ..scenario };
+        let router = behind_a_router(&adaptive(), Dependency::start(scenario));
+        let goodput = run(scenario, router).await.goodput;
+        assert!(goodput >= least, "seed {seed}: {goodput}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_calm_dependency_that_has_been_crowded_keeps_its_limit() {
+    let scenario = Scenario::draw(Kind::Calm, Crowding::Shares(0.6), 1049).with_a_heavy_tail();
+    let router = behind_a_router(&adaptive(), Dependency::start(scenario));
+    let refused = run(scenario, router).await.refused_share();
+    assert!(refused <= 0.03, "{refused}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_dependency_is_not_buried_under_the_limit_of_a_large_one() {
+    let site = Shape::TwoDependencies.draw(1023);
+    let goodput = site.goodput(&site.run(&adaptive()).await);
+    assert!(goodput >= 0.9, "{goodput}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -174,7 +174,9 @@ impl Bottleneck {
             return if retest.record(ended) { Next::Examine } else { Next::Continue };
         }
         self.schedule.record(ended);
+        // While the queue still clears, a higher limit would go unused, and so seem harmless.
         if let Stage::Holding(controller) = &self.stage
+            && controller.is_saturated()
             && self.last_full == now
             && self.audit.is_none()
             && let Some(calls) = self.schedule.take_if_due(now, self.seconds())
@@ -189,9 +191,12 @@ impl Bottleneck {
         if is_futile && verdict == Verdict::Refused { Next::Lift } else { Next::Continue }
     }
 
-    /// A call is about to rest. If most do, they are not long by nature but stuck.
+    /// A call is about to rest. If most do, they are not long by nature but stuck. On a route with
+    /// cache hits even an ordinary call can come to rest, and that is no failure.
     pub(super) fn write_off(&mut self, now: f64, call: &Call) {
-        self.tell_controller(now, call, Ending::Cancelled);
+        if now - call.started >= PAUSE * self.seconds() {
+            self.tell_controller(now, call, Ending::Cancelled);
+        }
     }
 
     /// True if the controller's cuts have proved futile.

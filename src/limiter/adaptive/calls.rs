@@ -84,6 +84,9 @@ impl Adaptation {
         let (took, slack, next) = (now - call.started, self.slack, self.next_number);
         let leader = self.leader(call.route);
         let trial = self.trial_began_at(leader);
+        if ending == Ending::Cancelled {
+            self.note_departure(&call, took);
+        }
         let route = self.route_mut(call.route);
         // A caller who ran out of time mostly in our queue says nothing of the dependency.
         let is_our_doing = ending == Ending::Cancelled && call.waited > took;
@@ -95,7 +98,7 @@ impl Adaptation {
             Ending::Cancelled | Ending::Error => Sample::Stopped(took),
             Ending::Ignored => return self.note_unrelated(now, leader),
         };
-        route.note(now, took, verdict);
+        route.note(now, took, ending, verdict);
         let is_late = (verdict != Verdict::Unrelated).then_some(verdict != Verdict::Prompt);
         match &mut route.trial_history {
             Some(history) if trial.is_some_and(|first| call.start.number >= first) => {

@@ -174,6 +174,11 @@ impl Controller {
         self.seconds
     }
 
+    /// Whether the limit has been full for a while.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.saturated >= SATURATED
+    }
+
     pub(super) fn has_settled(&self) -> bool {
         self.readings >= SETTLED && self.last_step.abs() < 0.3
     }
@@ -319,7 +324,7 @@ impl Controller {
         } else if self.last_step > 0.3 && rise > TELLING_RISE {
             // Latency is still climbing after a large step, so the reading flatters it.
             self.limit.min(self.hold())
-        } else if self.saturated < SATURATED
+        } else if !self.is_saturated()
             && reading.latency - self.belief.best_base() < 2.0 * BOLD_EXCESS + variance.sqrt()
         {
             // The queue still clears, so a lower limit could only turn a wait into a refusal.

@@ -4,7 +4,7 @@ use super::{
     Adaptation, RouteId,
     history::{Finding, SOUND},
     latencies::Test,
-    route::{Ended, Route, Verdict},
+    route::{Ended, KNOWN, Route, Verdict},
     trial::Symptom,
 };
 use crate::core::outcome::Ending;
@@ -99,7 +99,16 @@ impl Adaptation {
         {
             return None;
         }
-        let is_failure = verdict == Verdict::TimedOut && route.timeout_share > MANY_TIMEOUTS.0;
+        // A call that is slow by nature proves nothing of far faster ones, which may only have paused.
+        let has_company = || {
+            let as_late = Test::Suspected(took / 3.0);
+            finding.slow.slowdown_from(&finding.usual, as_late, f64::MAX).evidence >= SLOWED_TOO
+        };
+        if is_success && route.history.successes() >= SOUND && !has_company() {
+            return None;
+        }
+        let is_failure = verdict == Verdict::TimedOut
+            && (route.timeout_share > MANY_TIMEOUTS.0 || route.timeouts >= ONLY_TIMEOUTS);
         let occupancy = route.occupancy(&self.calls, now, now, &finding.usual);
         let piles_up = occupancy.is_raised() && (is_wanted || route.working >= route.harmless);
         if !is_failure && !piles_up && finding.slow.failing_beside(&finding.usual) < FAILING {
@@ -149,7 +158,9 @@ impl Adaptation {
             finding.slowdown.evidence >= SLOWED_TOO
                 && route.occupancy(&self.calls, now, now, &finding.usual).is_raised()
         };
-        route.timeouts > 0
+        // Some calls of a healthy route may always time out.
+        let telling = if route.history.successes() < 2 * KNOWN { 1 } else { ONLY_TIMEOUTS };
+        route.timeouts >= telling
             || slowdown.evidence >= enough
             || route.history.successes() < SOUND && self.bottlenecks > 0 && seems_to()
     }

@@ -14,6 +14,8 @@ use super::{
 
 /// The latencies between audits. A route's later ones come each this many times later.
 const AUDIT_LATENCIES: (f64, f64) = (4.0, 8.0);
+/// A route that has this many is failing, and need not wait for its share of timeouts to show it.
+const TIMEOUTS_IN_A_ROW: usize = 8;
 /// Each keeps some 20 kB. Past this many, routes share one whatever their dependencies.
 const MOST_BOTTLENECKS: usize = 16;
 
@@ -50,7 +52,8 @@ impl Adaptation {
             (route.evidence, route.audits, route.timeout_share) = (0.0, 0, 0.0);
         }
         // Calls that move in waves also end all at once, but do so every time.
-        let may_be_a_pause = !symptom.is_failure && now - self.last_resumed > 2.5 * symptom.took;
+        let may_be_a_pause =
+            !symptom.is_failure && now - self.route(leader).last_resumed > 2.5 * symptom.took;
         let running = routes.iter().flat_map(|&id| self.route(id).running(&self.calls));
         let overdue = Overdue::among(running, now, symptom, self.slack).filter(|_| may_be_a_pause);
         let working = self.route(leader).led;
@@ -108,7 +111,10 @@ impl Adaptation {
     fn widen_trial(&mut self, now: f64, leader: RouteId, symptom: Symptom) -> bool {
         let has_grown = |&id: &RouteId| {
             let Route { working, working_at_trial: before, .. } = *self.route(id);
-            !self.is_overloaded(id) && working > before.saturating_add(before / 4 + 1)
+            // Long polls pile up by nature, and would hold every slot of the trial.
+            let prompt = self.route(id).history.prompt();
+            let is_alike = prompt.is_some_and(|it| it <= 16.0 * symptom.usual.max(symptom.took));
+            is_alike && !self.is_overloaded(id) && working > before.saturating_add(before / 4 + 1)
         };
         let leaders: Vec<_> = [leader].into_iter().chain(self.ids().filter(has_grown)).collect();
         let is_wider = leaders.len() > 1 && self.trial_began_at(leader).is_some();
@@ -121,9 +127,9 @@ impl Adaptation {
     /// Puts every route back as it was before the trial.
     fn resume(&mut self, now: f64, leader: RouteId) {
         let (routes, next) = (self.led_by(leader), self.next_number);
-        self.last_resumed = now;
         self.lift(leader);
         for id in routes {
+            self.route_mut(id).last_resumed = now;
             self.route_mut(id).history.forget_recent(next);
             let Route { working, working_at_trial, limit, .. } = *self.route(id);
             self.set_limit(id, limit.max(working).max(working_at_trial));
@@ -233,7 +239,8 @@ impl Adaptation {
         let thrives = |other: &Route| {
             other.leader == self.leader(id) && other.working > 0 && other.timeout_share < 0.02
         };
-        self.route(id).timeout_share > 0.7
+        let route = self.route(id);
+        (route.timeout_share > 0.7 || route.timeouts >= TIMEOUTS_IN_A_ROW)
             && self.trial_began_at(id).is_none()
             && self.routes.iter().any(thrives)
     }
@@ -332,6 +339,9 @@ mod tests {
         limit.cut_together(0.0, &[a], SLOW);
         assert!(!limit.widen_trial(0.1, a, SLOW));
         (0..10).for_each(|_| _ = start(&mut limit, 0.1, b));
+        assert!(!limit.widen_trial(0.1, a, SLOW), "its calls may be long polls");
+        let call = start(&mut limit, 0.1, b);
+        finish(&mut limit, 0.11, call, Ending::Success);
         assert!(limit.widen_trial(0.2, a, SLOW));
         assert_eq!(limit.leader(b), a);
     }

@@ -8,8 +8,9 @@ use super::{
     Adaptation, RouteId,
     history::SOUND,
     latencies::Test,
-    route::{Call, Verdict},
+    route::{Call, KNOWN, Verdict},
 };
+use crate::core::outcome::Ending;
 
 /// While others wait, a prompt success makes room for this many more like it.
 const GROWTH: usize = 3;
@@ -24,6 +25,11 @@ const WAIT_LATENCIES: f64 = 16.0;
 const WAIT_BOUNDS: (f64, f64) = (0.25, 1.0);
 /// The wait on a route whose latency is not known yet.
 const FIRST_WAIT: f64 = 1.0;
+/// A limit that is this many times too low takes a while to rise, so it starts after a shorter wait.
+const FAR_SHORT: f64 = 4.0;
+const EARLY_WAIT: f64 = 0.5;
+/// The seconds in which a limit that is too low doubles.
+const QUICK_DOUBLING: f64 = 1.0 / 16.0;
 /// The slots that are admitted on trust each second. A flood looks like a wide, healthy service until
 /// its calls fail to end, so trust has a bound.
 const TRUSTED_SLOTS: f64 = 448.0;
@@ -40,6 +46,17 @@ enum Urgency {
     /// It waits on.
     Overdue,
     Refusal,
+}
+
+/// The calls that wait for one route's limit.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::limiter) struct Line {
+    /// The slots that the next one wants, and about how many all of them do.
+    pub(in crate::limiter) cost: usize,
+    pub(in crate::limiter) slots: usize,
+    /// How long the oldest has waited, and how long the queue's own timeout lets it.
+    pub(in crate::limiter) waited: f64,
+    pub(in crate::limiter) most_wait: f64,
 }
 
 /// How much trust has been used, as of a time.
@@ -82,26 +99,53 @@ impl Adaptation {
         );
     }
 
-    /// How long a call may wait under its route's limit before [`Self::stretch`] is called for it.
-    pub(in crate::limiter) fn longest_wait(&self, id: RouteId) -> Option<f64> {
-        let route = self.route(id);
-        let wait = |prompt: f64| (WAIT_LATENCIES * prompt).clamp(WAIT_BOUNDS.0, WAIT_BOUNDS.1);
-        (!self.is_overloaded(id)).then(|| route.history.prompt().map_or(FIRST_WAIT, wait))
+    /// A dependency goes on with a call whose caller has left. On a route with too few successes to show
+    /// a slowdown, another call in its place would only bury the dependency deeper.
+    pub(super) fn note_departure(&mut self, call: &Call, took: f64) {
+        let route = self.route(call.route);
+        if !self.is_overloaded(call.route)
+            && route.history.successes() < KNOWN
+            && route.history.prompt().is_some_and(|prompt| took > prompt)
+            && route.judge(Ending::Cancelled, (0.0, took), self.slack) == Verdict::TimedOut
+        {
+            self.set_limit(call.route, route.limit.saturating_sub(call.cost).max(self.bounds.0));
+        }
     }
 
-    /// Raises a route's limit for a call that has waited its [longest](Self::longest_wait). The limit
-    /// doubles at most in a quarter of that time, or of a latency, which leaves time for evidence to come in.
-    pub(in crate::limiter) fn stretch_for_overdue(&mut self, now: f64, id: RouteId, cost: usize) {
-        let Some(wait) = self.longest_wait(id) else { return };
+    /// How long a call waits under its route's limit before [`Self::stretch_for_overdue`] is called for it.
+    pub(in crate::limiter) fn longest_wait(&self, id: RouteId) -> Option<f64> {
+        (!self.is_overloaded(id)).then(|| self.full_wait(id).min(EARLY_WAIT))
+    }
+
+    fn full_wait(&self, id: RouteId) -> f64 {
+        let wait = |prompt: f64| (WAIT_LATENCIES * prompt).clamp(WAIT_BOUNDS.0, WAIT_BOUNDS.1);
+        self.route(id).history.prompt().map_or(FIRST_WAIT, wait)
+    }
+
+    /// Raises a route's limit for a call that has waited its [longest](Self::longest_wait).
+    ///
+    /// By Little's law, a healthy route needs as many slots as calls arrive in one latency. Up to there
+    /// the limit doubles quickly. More are needed only if calls have become slower, which may be our own
+    /// doing, so from there each doubling leaves time for evidence to come in.
+    pub(in crate::limiter) fn stretch_for_overdue(&mut self, now: f64, id: RouteId, line: Line) {
+        let (wait, route) = (self.full_wait(id), self.route(id));
+        let latency = route.history.uncrowded();
+        let needed = line.slots as f64 / line.waited.max(1e-3) * latency;
+        let limit = route.limit as f64;
+        if line.waited < wait.min(line.most_wait) && FAR_SHORT * limit > needed {
+            return;
+        }
+        let pause = match limit < needed {
+            true => QUICK_DOUBLING,
+            false => (wait / 4.0).max(WAIT_LATENCIES * latency),
+        };
         let route = self.route_mut(id);
-        if now - route.doubling.0
-            >= (wait.max(route.history.prompt().unwrap_or(0.0)) / 4.0).min(2.0 * FIRST_WAIT)
-        {
+        if now - route.doubling.0 >= pause {
             route.doubling = (now, route.limit);
         }
         if route.limit < route.doubling.1.saturating_mul(2) {
             // Twice its cost, so that the line gets shorter and not only no longer.
-            self.trust(now, id, cost.saturating_mul(2), Urgency::Overdue);
+            self.trust(now, id, line.cost.saturating_mul(2), Urgency::Overdue);
         }
     }
 
@@ -138,8 +182,9 @@ impl Adaptation {
             return true;
         }
         if route.timeouts >= 2 {
-            return now - route.last_ending
-                < FIRST_WAIT.max(4.0 * route.history.prompt().unwrap_or(0.0));
+            // The calls that are running now may take as long to time out.
+            let prompt = route.history.prompt().unwrap_or(0.0);
+            return now - route.last_ending < FIRST_WAIT.max(4.0 * prompt).max(2.0 * route.timeout);
         }
         // A crowded dependency goes on ending calls. One that ends none has paused, or its calls are
         // long polls. That is believed sooner of a route that is known to be sound, to spare a refusal.

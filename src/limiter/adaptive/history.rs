@@ -78,6 +78,8 @@ pub(super) struct History {
     successes: usize,
     rotations: usize,
     prompt: Option<f64>,
+    /// The latency within which a quarter of the usual calls succeed.
+    quick: f64,
     typical: f64,
     /// Even at the lightest loads, a third of its calls fail, and take longer than successes do.
     fails_slowly: bool,
@@ -95,6 +97,11 @@ impl History {
     /// The latency within which most usual calls succeed.
     pub(super) fn prompt(&self) -> Option<f64> {
         self.prompt
+    }
+
+    /// A prompt latency that holds even if most of a few successes were crowded, or 0.
+    pub(super) fn uncrowded(&self) -> f64 {
+        self.prompt.unwrap_or(0.0).min(2.0 * self.quick)
     }
 
     /// The latency of the usual calls that fill the slots.
@@ -157,6 +164,7 @@ impl History {
         let lightest = self.lightest();
         self.typical = lightest.typical(self.longest());
         self.prompt = lightest.quantile(PROMPT.1).map(|seconds| PROMPT.0 * seconds).or(self.prompt);
+        self.quick = lightest.quantile(0.25).unwrap_or(self.quick);
         let failed_after =
             |seconds| lightest.count_from(seconds) - lightest.successes_from(seconds);
         self.fails_slowly =

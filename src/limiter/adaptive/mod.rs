@@ -19,7 +19,8 @@
 //! | Holding | follows the dependency's capacity | nobody has waited for 128 latencies, or no call has ended for 32, and for a second at least; or a retest finds no crowding |
 //!
 //! - While growing, a call that would be refused, or has waited 0.25 to 1 s, is admitted on trust. That adds
-//!   at most 448 slots a second, and stops while the route's calls look crowded.
+//!   at most 448 slots a second, and stops while the route's calls look crowded. It is quick up to the limit
+//!   that the route's traffic needs at its usual latency, and slow beyond that.
 //! - If the overdue calls of a trial all end at once, the dependency had only paused, and the cut is undone.
 //! - Up to a dependency's capacity, more concurrency adds no latency, and past it latency rises. The
 //!   controller keeps a probability for each possible capacity, and holds the likeliest. It probes above or
@@ -55,6 +56,7 @@ mod window;
 
 use std::collections::HashMap;
 
+pub(super) use self::growth::Line;
 use self::{
     bottleneck::Bottleneck,
     growth::Credit,
@@ -96,8 +98,6 @@ pub(super) struct Adaptation {
     failing_until: f64,
     /// When a mild slowdown was last let pass.
     last_slowdown: f64,
-    /// When a trial last found that the slowdown was over anyway.
-    last_resumed: f64,
     sampling: Sampling,
     /// Latency that this process adds by itself, and that says nothing of a dependency.
     slack: f64,
@@ -120,7 +120,6 @@ impl Adaptation {
             credit: Credit::default(),
             failing_until: 0.0,
             last_slowdown: f64::NEG_INFINITY,
-            last_resumed: f64::NEG_INFINITY,
             sampling: Sampling::default(),
             slack: LEAST_SLACK,
         };

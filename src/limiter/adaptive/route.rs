@@ -20,7 +20,7 @@ const NO_TIMEOUT: f64 = 0.05;
 const NO_POLL: (f64, f64) = (10.0, 64.0);
 
 /// This many successes show how long a route's calls can take.
-const KNOWN: usize = 16;
+pub(super) const KNOWN: usize = 16;
 
 /// An index into the table of routes. It also names the line in which the route's calls wait.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,6 +115,8 @@ pub(super) struct Route {
     /// The calls lost since the last success, and those of them that timed out.
     pub(super) losses: usize,
     pub(super) timeouts: usize,
+    /// How long the last of those had run.
+    pub(super) timeout: f64,
     pub(super) last_success: f64,
     /// The latency of its slowest recent success.
     longest_success: f64,
@@ -122,6 +124,8 @@ pub(super) struct Route {
     /// When one of its calls last found neither a slot nor a place to wait.
     pub(super) last_pressed: f64,
     pub(super) last_ending: f64,
+    /// When a trial last found that its slowdown was over anyway.
+    pub(super) last_resumed: f64,
     /// It refused its calls at the lowest limit too, and has not succeeded since.
     pub(super) fails_at_any_load: bool,
     /// When its last call started, and that call's number.
@@ -163,11 +167,13 @@ impl Route {
             suspected: (0.0, 0.0),
             losses: 0,
             timeouts: 0,
+            timeout: 0.0,
             last_success: f64::NEG_INFINITY,
             longest_success: 0.0,
             mean_success: 0.0,
             last_pressed: f64::NEG_INFINITY,
             last_ending: 0.0,
+            last_resumed: f64::NEG_INFINITY,
             last_number: 0,
             working_at_trial: 0,
             harmless: 0,
@@ -222,7 +228,7 @@ impl Route {
         (self.evidence, self.late_share, self.losses, self.timeouts) = (0.0, 0.0, 0, 0);
     }
 
-    pub(super) fn note(&mut self, now: f64, took: f64, verdict: Verdict) {
+    pub(super) fn note(&mut self, now: f64, took: f64, ending: Ending, verdict: Verdict) {
         self.last_ending = now;
         self.timeout_share +=
             (f64::from(verdict == Verdict::TimedOut) - self.timeout_share) / 128.0;
@@ -236,9 +242,16 @@ impl Route {
             }
             Verdict::Refused => self.losses += 1,
             Verdict::TimedOut => {
-                (self.losses, self.timeouts) = (self.losses + 1, self.timeouts + 1)
+                (self.losses, self.timeouts) = (self.losses + 1, self.timeouts + 1);
+                self.timeout = took;
             }
-            Verdict::Unrelated => {}
+            Verdict::Unrelated => {
+                // An error in the usual time is an answer, so the slower ones around it were chance.
+                let is_usual = |prompt: f64| (prompt / 4.0..prompt).contains(&took);
+                if ending == Ending::Error && self.history.prompt().is_some_and(is_usual) {
+                    self.timeouts = 0;
+                }
+            }
         }
     }
 

@@ -39,8 +39,11 @@ pub(super) struct Symptom {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Overdue {
     started: (f64, f64),
-    /// This many more must succeed, by this time.
-    left: usize,
+    /// This many must succeed within this many seconds.
+    needed: usize,
+    span: f64,
+    /// How many have, in the span that ends at this time.
+    ended: usize,
     by: f64,
 }
 
@@ -54,15 +57,19 @@ impl Overdue {
         // Older ones are long by nature, and younger ones may be on time yet.
         let started = (now - 2.0 * took, now - usual.min(took / 2.0));
         let count = running.filter(|call| (started.0..=started.1).contains(&call.started)).count();
-        let by = now + (2.0 * usual + slack).min(took / 4.0);
-        (count >= 2).then_some(Self { started, left: (2 * count).div_ceil(3), by })
+        let (needed, span) = ((2 * count).div_ceil(3), (2.0 * usual + slack).min(took / 4.0));
+        (count >= 2).then_some(Self { started, needed, span, ended: 0, by: now + span })
     }
 
     /// True if this success was the last that it takes.
     fn note_success(&mut self, now: f64, started: f64) -> bool {
+        // A trial can begin before the pause is over. A few calls could end together by chance.
+        if now > self.by && self.needed >= 8 {
+            (self.ended, self.by) = (0, now + self.span);
+        }
         let counts = now <= self.by && (self.started.0..=self.started.1).contains(&started);
-        self.left = self.left.saturating_sub(counts.into());
-        self.left == 0
+        self.ended += usize::from(counts);
+        self.ended >= self.needed
     }
 }
 
@@ -277,8 +284,17 @@ impl Trial {
         }
         let enough = if help.evidence < NEXT_TO_NOTHING { CALLS.0 } else { CALLS.1 };
         let enough = enough.min(self.limit.saturating_mul(16)).max(self.limit);
+        // The queue is filling meanwhile, so a cut that shows nothing at all is given half as long.
+        let is_useless = help.evidence < NEXT_TO_NOTHING / 2.0 && !self.had_timeouts;
+        let enough = if is_useless { enough / 2 } else { enough };
         if ended < enough && self.calls.count() / 6 < enough {
             return Err(Next::Continue);
+        }
+        if self.had_timeouts && self.timeouts == 0 && successes > 4 {
+            // Calls that timed out have no latencies to prove that it helped. Lifting the cut could bury
+            // the dependency again, so a retest undoes it in steps.
+            let trial = Pooled { calls, slots: working.min(self.limit as f64) };
+            return Ok((self.opening(crowd, &trial, help.seconds), Some(trial.calls)));
         }
         let usual = &crowd.usual.calls;
         if usual.successes() >= 8

@@ -99,7 +99,7 @@ impl SlotScheduler {
                 && self.slots.has_room_for(1)
                 && routes.trust_at(&self.waiters, line).is_some_and(|at| at <= now)
             {
-                routes.admit_on_trust(now, line, cost);
+                routes.admit_on_trust(now, &self.waiters, line, cost);
             }
             let share = routes.share(line);
             let has_room = self.route_has_room(line, cost);
