@@ -11,6 +11,8 @@ use crate::core::outcome::Ending;
 
 /// A call that has lasted this many prompt ones, and this many seconds, is long by nature.
 const LONG: (f64, f64) = (64.0, 1.0);
+/// This many callers can leave in a row by chance.
+const FEW_DEPARTURES: usize = 8;
 
 impl Adaptation {
     /// `others_wait` says whether anyone else waits under the same limit.
@@ -84,14 +86,19 @@ impl Adaptation {
         let (took, slack, next) = (now - call.started, self.slack, self.next_number);
         let leader = self.leader(call.route);
         let trial = self.trial_began_at(leader);
-        if ending == Ending::Cancelled {
+        let is_growing = !self.is_overloaded(leader);
+        if ending == Ending::Cancelled && is_growing {
             self.note_departure(&call, took);
         }
         let route = self.route_mut(call.route);
         // A caller who ran out of time mostly in our queue says nothing of the dependency.
-        let is_our_doing = ending == Ending::Cancelled && call.waited > took;
+        // But if every slot has been lost like that since the last success, the dependency is to blame.
+        route.departures += usize::from(ending == Ending::Cancelled);
+        let is_hopeless = is_growing && route.departures > route.limit.max(FEW_DEPARTURES);
+        let waited = if is_hopeless { 0.0 } else { call.waited };
+        let is_our_doing = ending == Ending::Cancelled && waited > took;
         let ending = if is_our_doing { Ending::Ignored } else { ending };
-        let verdict = route.judge(ending, (call.waited, took), slack);
+        let verdict = route.judge(ending, (waited, took), slack);
         let sample = match ending {
             Ending::Success => Sample::Succeeded(took),
             Ending::Overload | Ending::Unavailable => Sample::Overloaded(took),

@@ -26,7 +26,7 @@ const WAIT_BOUNDS: (f64, f64) = (0.25, 1.0);
 /// The wait on a route whose latency is not known yet.
 const FIRST_WAIT: f64 = 1.0;
 /// A limit that is this many times too low takes a while to rise, so it starts after a shorter wait.
-const FAR_SHORT: f64 = 4.0;
+const FAR_SHORT: f64 = 2.0;
 const EARLY_WAIT: f64 = 0.5;
 /// The seconds in which a limit that is too low doubles.
 const QUICK_DOUBLING: f64 = 1.0 / 16.0;
@@ -103,8 +103,7 @@ impl Adaptation {
     /// a slowdown, another call in its place would only bury the dependency deeper.
     pub(super) fn note_departure(&mut self, call: &Call, took: f64) {
         let route = self.route(call.route);
-        if !self.is_overloaded(call.route)
-            && route.history.successes() < KNOWN
+        if route.history.successes() < KNOWN
             && route.history.prompt().is_some_and(|prompt| took > prompt)
             && route.judge(Ending::Cancelled, (0.0, took), self.slack) == Verdict::TimedOut
         {
@@ -124,20 +123,22 @@ impl Adaptation {
 
     /// Raises a route's limit for a call that has waited its [longest](Self::longest_wait).
     ///
-    /// By Little's law, a healthy route needs as many slots as calls arrive in one latency. Up to there
-    /// the limit doubles quickly. More are needed only if calls have become slower, which may be our own
+    /// By Little's law, a healthy route needs as many slots as calls arrive in one latency. Far below
+    /// that the limit doubles quickly. More are needed only if calls have become slower, which may be our own
     /// doing, so from there each doubling leaves time for evidence to come in.
     pub(in crate::limiter) fn stretch_for_overdue(&mut self, now: f64, id: RouteId, line: Line) {
         let (wait, route) = (self.full_wait(id), self.route(id));
         let latency = route.history.uncrowded();
         let needed = line.slots as f64 / line.waited.max(1e-3) * latency;
         let limit = route.limit as f64;
-        if line.waited < wait.min(line.most_wait) && FAR_SHORT * limit > needed {
+        let pause = if FAR_SHORT * limit <= needed {
+            QUICK_DOUBLING
+        } else if line.waited < wait.min(line.most_wait) {
             return;
-        }
-        let pause = match limit < needed {
-            true => QUICK_DOUBLING,
-            false => (wait / 4.0).max(WAIT_LATENCIES * latency),
+        } else if limit < needed {
+            wait.max(latency) / 4.0
+        } else {
+            (wait / 4.0).max(WAIT_LATENCIES * latency)
         };
         let route = self.route_mut(id);
         if now - route.doubling.0 >= pause {

@@ -117,6 +117,8 @@ pub(super) struct Route {
     pub(super) timeouts: usize,
     /// How long the last of those had run.
     pub(super) timeout: f64,
+    /// The callers who have left since the last success, whoever was to blame.
+    pub(super) departures: usize,
     pub(super) last_success: f64,
     /// The latency of its slowest recent success.
     longest_success: f64,
@@ -168,6 +170,7 @@ impl Route {
             losses: 0,
             timeouts: 0,
             timeout: 0.0,
+            departures: 0,
             last_success: f64::NEG_INFINITY,
             longest_success: 0.0,
             mean_success: 0.0,
@@ -226,6 +229,7 @@ impl Route {
 
     pub(super) fn clear_suspicion(&mut self) {
         (self.evidence, self.late_share, self.losses, self.timeouts) = (0.0, 0.0, 0, 0);
+        self.departures = 0;
     }
 
     pub(super) fn note(&mut self, now: f64, took: f64, ending: Ending, verdict: Verdict) {
@@ -235,7 +239,7 @@ impl Route {
         match verdict {
             Verdict::Prompt | Verdict::Late => {
                 (self.losses, self.timeouts, self.last_success) = (0, 0, now);
-                self.fails_at_any_load = false;
+                (self.fails_at_any_load, self.departures) = (false, 0);
                 self.late_share += (f64::from(verdict == Verdict::Late) - self.late_share) / 16.0;
                 self.mean_success += (took - self.mean_success) / 32.0;
                 self.longest_success = took.max(0.998 * self.longest_success);

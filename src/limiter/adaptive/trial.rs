@@ -6,7 +6,7 @@
 
 use super::{
     controller::Opening,
-    history::Finding,
+    history::{Finding, SOUND},
     latencies::{Latencies, Sample, Test},
     occupancy::Occupancy,
     route::{Call, Ended, Verdict},
@@ -285,12 +285,17 @@ impl Trial {
         let enough = if help.evidence < NEXT_TO_NOTHING { CALLS.0 } else { CALLS.1 };
         let enough = enough.min(self.limit.saturating_mul(16)).max(self.limit);
         // The queue is filling meanwhile, so a cut that shows nothing at all is given half as long.
-        let is_useless = help.evidence < NEXT_TO_NOTHING / 2.0 && !self.had_timeouts;
+        // After a cold start all calls may have been crowded, and help takes longer to show.
+        let is_useless = help.evidence < NEXT_TO_NOTHING / 2.0
+            && !self.had_timeouts
+            && crowd.usual.calls.successes() >= SOUND;
         let enough = if is_useless { enough / 2 } else { enough };
         if ended < enough && self.calls.count() / 6 < enough {
             return Err(Next::Continue);
         }
-        if self.had_timeouts && self.timeouts == 0 && successes > 4 {
+        let has_recovered =
+            successes > self.timeouts.max(4) && (self.timeouts == 0 || self.limit == self.min);
+        if self.had_timeouts && has_recovered {
             // Calls that timed out have no latencies to prove that it helped. Lifting the cut could bury
             // the dependency again, so a retest undoes it in steps.
             let trial = Pooled { calls, slots: working.min(self.limit as f64) };
