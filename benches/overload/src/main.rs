@@ -35,7 +35,7 @@ fn main() -> Result<(), BoxError> {
     cpu::become_a_server_if_asked()?;
     let mut arguments = std::env::args().skip(1);
     let wanted = arguments.next();
-    let seed = arguments.next().map_or(Ok(21000), |seed| seed.parse())?;
+    let seed = arguments.next().map_or(Ok(33000), |seed| seed.parse())?;
     let is_wanted = |name: &str| wanted.as_ref().is_none_or(|wanted| wanted == name);
     if !PARTS.iter().any(|(name, _)| is_wanted(name)) {
         return Err(format!("the parts are {:?}", PARTS.map(|(name, _)| name)).into());

@@ -123,22 +123,20 @@ impl Adaptation {
 
     /// Raises a route's limit for a call that has waited its [longest](Self::longest_wait).
     ///
-    /// By Little's law, a healthy route needs as many slots as calls arrive in one latency. Far below
-    /// that the limit doubles quickly. More are needed only if calls have become slower, which may be our own
+    /// By Little's law, a healthy route needs as many slots as calls arrive in one latency. Up to there
+    /// the limit doubles quickly. More are needed only if calls have become slower, which may be our own
     /// doing, so from there each doubling leaves time for evidence to come in.
     pub(in crate::limiter) fn stretch_for_overdue(&mut self, now: f64, id: RouteId, line: Line) {
         let (wait, route) = (self.full_wait(id), self.route(id));
         let latency = route.history.uncrowded();
         let needed = line.slots as f64 / line.waited.max(1e-3) * latency;
         let limit = route.limit as f64;
-        let pause = if FAR_SHORT * limit <= needed {
-            QUICK_DOUBLING
-        } else if line.waited < wait.min(line.most_wait) {
+        if line.waited < wait.min(line.most_wait) && FAR_SHORT * limit > needed {
             return;
-        } else if limit < needed {
-            wait.max(latency) / 4.0
-        } else {
-            (wait / 4.0).max(WAIT_LATENCIES * latency)
+        }
+        let pause = match limit < needed {
+            true => QUICK_DOUBLING,
+            false => (wait / 4.0).max(WAIT_LATENCIES * latency),
         };
         let route = self.route_mut(id);
         if now - route.doubling.0 >= pause {

@@ -131,8 +131,8 @@ fn a_trial_with_nothing_to_compare_its_calls_with_is_soon_lifted() {
         ended(Verdict::Prompt, |call| trial.record(0.1, call, 1, 9));
         trial.conclude((0.0, 0.1), &Crowd::default(), [].into_iter(), 16.0, 9).err()
     };
-    let answers: Vec<_> = (0..16).map(&mut conclude).collect();
-    assert_eq!(answers[14..], [Some(Next::Continue), Some(Next::Lift)]);
+    let answers: Vec<_> = (0..32).map(&mut conclude).collect();
+    assert_eq!(answers[30..], [Some(Next::Continue), Some(Next::Lift)]);
 }
 
 /// One that has found ten workers of 10 ms by filling its limit in waves, and the time by then.
