@@ -76,6 +76,8 @@ pub(super) struct Origin {
     /// A success opens a tunnel, such as a WebSocket on HTTP/2.
     pub(super) is_connect: bool,
     pub(super) is_http_1: bool,
+    /// Its upload can be a gRPC stream, whose client may rightly have nothing to say for hours.
+    pub(super) may_stay_quiet: bool,
 }
 
 /// Shared by the request's future, its upload, its response body, and whoever looks for stalls.

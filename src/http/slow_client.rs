@@ -22,7 +22,7 @@ use super::{
     pace::{Direction, Pace},
     pieces::Polled,
     revocable::Revoke,
-    slot::{Held, RequestSlot, RequestState, Slot},
+    slot::{Held, Origin, RequestSlot, RequestState, Slot},
 };
 use crate::{
     core::{
@@ -83,9 +83,10 @@ impl RequestState {
         self.pace.silent_since().filter(|_| has_asked)
     }
 
-    fn overdue(&self) -> Option<(Instant, Cut)> {
+    fn overdue(&self, origin: Origin) -> Option<(Instant, Cut)> {
         match self.wants_slot_since {
             Some(since) => Some((since + LONGEST_RETURN, Cut::NoSlot)),
+            None if origin.may_stay_quiet && self.direction == Some(Direction::Upload) => None,
             None => Some((self.pace.overdue_at()?, Cut::Silent)),
         }
     }
@@ -414,7 +415,7 @@ impl Stallable for RequestSlot {
         if let Some(since) = state.unread_since() {
             return Some(Stall::Holding(since));
         }
-        let overdue_at = state.overdue().map(|(at, _)| at);
+        let overdue_at = state.overdue(self.origin).map(|(at, _)| at);
         Some(Stall::Aside { behind_at: state.pace.behind_at(), overdue_at })
     }
 
@@ -482,7 +483,8 @@ impl Stallable for RequestSlot {
 
     fn stop_if_overdue(&self, now: Instant) {
         let state = self.lock();
-        if let Some((_, cause)) = state.overdue().filter(|(at, _)| *at <= now && state.is_aside()) {
+        let overdue = state.overdue(self.origin);
+        if let Some((_, cause)) = overdue.filter(|(at, _)| *at <= now && state.is_aside()) {
             self.cut(state, cause);
         }
     }

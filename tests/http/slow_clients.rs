@@ -284,6 +284,20 @@ fn one_that_stood_aside_is_cut_after_a_long_silence_with_nobody_else_about() {
 }
 
 #[test]
+fn a_quiet_grpc_stream_that_stood_aside_is_not_cut_while_its_place_is_not_needed() {
+    testing::run(async {
+        let (api, layer) = one_slot(WhenFull::Wait);
+        let app = routes().layer(layer);
+        let mut request = post("/echo", Version::HTTP_2, paced(1, 3_600_000, 2));
+        request.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+        let quiet = start(&app, request);
+        idle().await;
+        assert_eq!((status(&app, "/").await.as_u16(), api.stats().slow_clients), (200, 1));
+        assert_eq!((&*quiet.await.unwrap().1, api.stats().aborted), ("xx", 0));
+    });
+}
+
+#[test]
 fn one_that_has_what_the_slots_holders_wait_for_does_not_deadlock_them() {
     testing::run(async {
         let (_, layer) = one_slot(WhenFull::Wait);
