@@ -92,7 +92,7 @@ impl Refusals {
         let mut response = Response::new(RefusalBody::Empty);
         *response.headers_mut() = self.grpc.as_deref().unwrap_or(&grpc_status)(rejection);
         response.headers_mut().insert(CONTENT_TYPE, content_type);
-        if rejection.reason() != Reason::Stalled {
+        if invites_a_retry(statuses(rejection.cause()).0) {
             response.headers_mut().extend([GRPC_REFUSAL]);
         }
         response
@@ -111,6 +111,11 @@ fn text(rejection: &Rejection) -> Bytes {
     format!("{rejection}\n").into()
 }
 
+/// Nothing ran, and the same request may be admitted later.
+fn invites_a_retry(status: StatusCode) -> bool {
+    matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
+}
+
 #[inline]
 fn plain<B>(rejection: &Rejection, retry_after: Duration, body: B) -> Response<B> {
     let status = statuses(rejection.cause()).0;
@@ -118,7 +123,7 @@ fn plain<B>(rejection: &Rejection, retry_after: Duration, body: B) -> Response<B
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("text/plain; charset=utf-8") });
-    if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+    if invites_a_retry(status) {
         let wait = rejection.retry_after().unwrap_or(retry_after);
         let seconds = match wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0)) {
             1 => const { HeaderValue::from_static("1") },

@@ -10,7 +10,7 @@ use tonic::{Code, Request, Status};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_bounded::{
-    CeilingLayer, Limiter, Retry, RetryLayer, WhenFull,
+    CeilingLayer, Claim, Limiter, Retry, RetryLayer, WhenFull,
     http::{CallContext, ContextLayer, RetryClientLayer},
 };
 
@@ -71,6 +71,16 @@ async fn a_call_that_could_not_connect_is_repeated() {
     let ((_socket, address), layer) = (dead_end(), retries());
     let status = say(layer.layer(lazy_channel(address)), hello()).await.unwrap_err();
     assert_eq!((status.code(), layer.stats().retries), (Code::Unavailable, 2));
+}
+
+#[tokio::test]
+async fn a_call_that_can_never_fit_is_not_repeated() {
+    let limiter = Limiter::new("back", 1, WhenFull::Reject);
+    let ceiling = CeilingLayer::new(&limiter).http().claim(|_| Claim::new().cost(2));
+    let app = grpc_router(async |request| Ok(request.into_inner())).layer(ceiling);
+    let (channel, layer) = (lazy_channel(serve(app).await), retries_of_anything());
+    let status = say(layer.layer(channel), hello()).await.unwrap_err();
+    assert_eq!((status.code(), layer.stats().retries), (Code::ResourceExhausted, 0));
 }
 
 #[tokio::test]
