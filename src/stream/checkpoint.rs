@@ -6,8 +6,8 @@ use crate::Rejection;
 
 /// What became of each item of a stream that has stopped, by its index in the input.
 ///
-/// The stream yielded the result of every item below `taken` that is in neither list. To resume, run
-/// the items for which [`is_finished`](Self::is_finished) is false.
+/// To resume, run the items for which [`was_yielded`](Self::was_yielded) is false. If an item's effect is
+/// all that you need, and not its value, go by [`is_finished`](Self::is_finished) instead.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use = "it says whether work was left undone"]
@@ -24,7 +24,12 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Whether the item at `index` ran to its end, and need not run again.
+    /// Whether the item at `index` finished, and the stream yielded its result.
+    pub fn was_yielded(&self, index: usize) -> bool {
+        self.is_finished(index) && self.discarded.binary_search(&index).is_err()
+    }
+
+    /// Whether the item at `index` ran to its end, even if its value was then discarded.
     pub fn is_finished(&self, index: usize) -> bool {
         index < self.taken && self.unfinished.binary_search(&index).is_err()
     }

@@ -101,6 +101,7 @@ on_both! {
         let done = rows.stop().await;
         assert_eq!((&done.discarded, &done.cut_short), (&vec![2], &None));
         assert_eq!(Vec::from_iter((0..20).filter(|&n| done.is_finished(n))), [0, 2]);
+        assert_eq!(Vec::from_iter((0..20).filter(|&n| done.was_yielded(n))), [0]);
     }
 
     fn an_unordered_stream_yields_all_that_had_finished_before_the_error() {
