@@ -399,7 +399,7 @@ tests:
             exp_annotations:
               summary: Fleet db has kept failing to reach Redis for 5 minutes
               next: >-
-                Read the error in the fleet's status, or in its "lost Redis" event.
+                Read the error in the fleet's status() or error(), or in its "lost Redis" event.
                 While a process is cut off, it refuses work or keeps only its local limit.
 
   - name: twenty tasks leak each minute

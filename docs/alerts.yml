@@ -113,7 +113,7 @@ groups:
         annotations:
           summary: 'Fleet {{ $labels.name }} has kept failing to reach Redis for 5 minutes'
           next: >-
-            Read the error in the fleet's status, or in its "lost Redis" event.
+            Read the error in the fleet's status() or error(), or in its "lost Redis" event.
             While a process is cut off, it refuses work or keeps only its local limit.
 
       # The floor must rise twice running, which a burst or one step in load does not do.
