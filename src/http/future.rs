@@ -165,7 +165,7 @@ where
     fn poll_start(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let mut this = self.project();
         let Stage::Waiting(waiting) = this.stage else { return Poll::Ready(()) };
-        *this.stage = match ready!(waiting.poll(cx)) {
+        *this.stage = match ready!(waiting.poll(cx, this.protocol)) {
             Ok((handler, running)) => {
                 let (handler, stage) = Stage::running(handler, running);
                 this.handler.set(handler);

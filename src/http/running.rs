@@ -46,23 +46,21 @@ impl<O: Observer> Running<O> {
         admitted: Admitted<O>,
         request: &mut Request<B>,
         read_ahead: Option<Upload>,
+        protocol: &Protocol,
         settings: &Arc<Settings>,
     ) -> Self {
         let running = match admitted {
             Admitted::Slot(slot, passage) => {
-                let (is_outbound, is_http_1) = (settings.is_outbound(request), is_http_1(request));
-                let upload = read_ahead
-                    .or_else(|| (!is_outbound).then(|| Upload::take(request.body_mut()))?);
                 let origin = Origin {
-                    is_outbound,
+                    is_outbound: settings.is_outbound(request),
                     is_connect: request.method() == Method::CONNECT,
-                    is_http_1,
-                    may_stay_quiet: upload.is_some()
-                        && !is_http_1
-                        && Protocol::of(request.headers()) == Protocol::Grpc,
+                    is_http_1: is_http_1(request),
+                    may_stay_quiet: matches!(protocol, Protocol::Grpc) && !is_http_1(request),
                 };
                 let slot = SlotGuard::new(slot, settings, origin);
                 SlotExtension::attach(request.extensions_mut(), &slot, passage);
+                let upload = read_ahead
+                    .or_else(|| (!origin.is_outbound).then(|| Upload::take(request.body_mut()))?);
                 let has_upload =
                     upload.map(|it| it.put_back(request.body_mut(), Some(&slot))).is_some();
                 if !FrameworkBody::is_known(request.body())

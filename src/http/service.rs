@@ -74,7 +74,13 @@ where
         let Incoming { queue_settings, timer, .. } = incoming;
         match arrival {
             Arrival::Admitted(admitted) => {
-                let running = Running::begin::<_, S::Error>(admitted, &mut request, None, settings);
+                let running = Running::begin::<_, S::Error>(
+                    admitted,
+                    &mut request,
+                    None,
+                    &protocol,
+                    settings,
+                );
                 ResponseFuture::running(service.call(request), running, protocol, timer)
             }
             Arrival::Waiting(wait) => {

@@ -14,6 +14,7 @@ use super::{
     admit::AnyWait,
     linger::Linger,
     observer::Observer,
+    protocol::Protocol,
     running::Running,
     settings::Settings,
     upload::{ReadAhead, Upload},
@@ -71,12 +72,18 @@ impl<S: Service<Request<B>, Error: Any>, B: Any, O: Observer> Waiting<S, B, O> {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
+        protocol: &Protocol,
     ) -> Poll<Called<S::Future, Running<O>, S::Error>> {
         let called = self.call.poll(cx, |admitted| {
             let mut request = self.request.take().expect("called once");
             let upload = self.upload.take().map(|(upload, _)| upload);
-            let running =
-                Running::begin::<_, S::Error>(admitted, &mut request, upload, &self.settings);
+            let running = Running::begin::<_, S::Error>(
+                admitted,
+                &mut request,
+                upload,
+                protocol,
+                &self.settings,
+            );
             (request, running)
         });
         let Some((upload, _)) = self.upload.as_mut().filter(|_| called.is_pending()) else {
