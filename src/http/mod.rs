@@ -56,6 +56,7 @@ mod service;
 mod settings;
 mod slot;
 mod slow_client;
+mod take_back;
 mod tool;
 mod upload;
 mod waiting;

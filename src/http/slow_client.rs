@@ -1,13 +1,14 @@
 //! What happens to a request while it waits on its client.
 //!
 //! Such a request does no work. When others need its slot it stands aside, and from then on it has a
-//! slot only while its handler or its body is being polled. It is cut only if it cannot stand aside.
+//! slot only while its handler or its body is being polled. `take_back.rs` decides when it must stand
+//! aside, and when it is cut.
 
 use std::{
     pin::Pin,
     sync::{
         Arc, Weak,
-        atomic::Ordering::{AcqRel, Relaxed, SeqCst},
+        atomic::Ordering::{Relaxed, SeqCst},
     },
     task::{Context, Poll, Wake, Waker, ready},
     time::Duration,
@@ -22,25 +23,13 @@ use super::{
     pace::{Direction, Pace},
     pieces::Polled,
     revocable::Revoke,
-    slot::{Held, Origin, RequestSlot, RequestState, Slot},
+    slot::{Held, RequestSlot, RequestState, Slot},
 };
 use crate::{
-    core::{
-        outcome::Ending,
-        stalls::{Remedy, ResourceId, Stall, Stallable, TakeBack},
-    },
-    limiter::{AsidePlace, Permit},
-    observe::{
-        Cut,
-        census::{Census, Scope},
-        dump::Role,
-    },
+    core::outcome::Ending,
+    limiter::Permit,
     sync::{MutexGuard, wake},
 };
-
-/// A request that wants its slot back is first in line. If none comes in this long, their holders are
-/// probably waiting for something that it has.
-const LONGEST_RETURN: Duration = Duration::from_secs(120);
 
 /// A reader that has been woken gets this long to be scheduled, before the wait counts against its client.
 const WAKE_UP_TIME: Duration = Duration::from_millis(500);
@@ -56,7 +45,7 @@ fn waker_id(waker: &Waker) -> usize {
 
 impl RequestState {
     /// The request's permit, if nobody else has a share in it.
-    fn own_permit(&self) -> Option<&Permit> {
+    pub(super) fn own_permit(&self) -> Option<&Permit> {
         // A handler beneath is the one that waits for the upload, but it does not wait for the download.
         if self.handlers_beneath > 0 && self.direction != Some(Direction::Upload) {
             return None;
@@ -68,27 +57,8 @@ impl RequestState {
         if let Slot::Permit(permit) = slot { Some(permit) } else { None }
     }
 
-    fn is_stream(&self) -> bool {
-        self.direction == Some(Direction::Download) && self.work.is_some()
-    }
-
-    fn is_aside(&self) -> bool {
+    pub(super) fn is_aside(&self) -> bool {
         self.slot.is_none() && self.place.is_some()
-    }
-
-    /// When its reader stopped, if it asked for its slot back and has not come to collect that.
-    fn unread_since(&self) -> Option<Instant> {
-        let has_asked =
-            self.wants_slot_since.is_some() && self.direction == Some(Direction::Download);
-        self.pace.silent_since().filter(|_| has_asked)
-    }
-
-    fn overdue(&self, origin: Origin) -> Option<(Instant, Cut)> {
-        match self.wants_slot_since {
-            Some(since) => Some((since + LONGEST_RETURN, Cut::NoSlot)),
-            None if origin.may_stay_quiet && self.direction == Some(Direction::Upload) => None,
-            None => Some((self.pace.overdue_at()?, Cut::Silent)),
-        }
     }
 }
 
@@ -305,19 +275,6 @@ impl RequestSlot {
         readers.into_iter().for_each(wake);
     }
 
-    /// Frees a slot that was granted for a reader who has stopped. True if there was one.
-    fn take_back_uncollected(&self, state: MutexGuard<'_, RequestState>) -> bool {
-        let place = state.place.clone();
-        drop(state);
-        let is_freed = place.is_some_and(|place| place.decline_slots());
-        let mut state = self.lock();
-        if is_freed && state.unread_since().is_some() {
-            state.wants_slot_since = None;
-            self.is_working.store(false, Relaxed);
-        }
-        is_freed
-    }
-
     /// The upload, of which `bytes` more have been read, is about to be polled. False if its silence no
     /// longer counts.
     pub(super) fn await_upload(&self, reader: &Waker, bytes: usize) -> bool {
@@ -351,7 +308,7 @@ impl RequestSlot {
 
     /// True if it gave up its slot.
     #[inline]
-    fn stand_aside_if_slow(&self, mut state: MutexGuard<'_, RequestState>) -> bool {
+    pub(super) fn stand_aside_if_slow(&self, mut state: MutexGuard<'_, RequestState>) -> bool {
         let is_idle = || self.silence(&state).is_some() && state.own_permit().is_some();
         if !(self.is_slow() && is_idle()) {
             return false;
@@ -365,128 +322,9 @@ impl RequestSlot {
         true
     }
 
-    fn silence(&self, state: &RequestState) -> Option<Instant> {
+    pub(super) fn silence(&self, state: &RequestState) -> Option<Instant> {
         let counts = state.direction.is_some() && !self.is_working.load(SeqCst);
         state.pace.silent_since().filter(|_| counts)
-    }
-
-    /// When it can be made to give up its slot, and the cut that this takes unless it can stand aside.
-    fn due(&self, state: &RequestState, haste: u32) -> Option<(Instant, Option<Cut>)> {
-        self.silence(state)?;
-        let pace = &state.pace;
-        match self.settings.stall_timeout {
-            Some(timeout) => Some((pace.stalled_at(timeout)?, Some(Cut::Stalled))),
-            None if state.own_permit().is_some() => Some((pace.slow_at(haste)?, None)),
-            None => Some((pace.behind_at()?, Some(Cut::TooSlow))),
-        }
-    }
-
-    /// Drops its handler or its body, and then frees its slot and its place.
-    fn cut(&self, mut state: MutexGuard<'_, RequestState>, cause: Cut) {
-        let is_first_try = !self.revoked.swap(true, AcqRel);
-        let (work, wakers) =
-            (state.work.clone(), [state.responder.take(), state.upload_reader.take()]);
-        drop(state);
-
-        if is_first_try {
-            self.tool().account().cut(cause);
-        }
-        // Work that is being polled right now sees the flag, and ends itself. If it was only being
-        // looked at, it stays stalled, and the next look tries again.
-        if work.is_none_or(|work| work.revoke()) {
-            let mut state = self.lock();
-            let _held = (state.end(), state.place.take());
-            drop(state);
-        }
-        wakers.into_iter().for_each(wake);
-    }
-}
-
-impl Stallable for RequestSlot {
-    fn resource(&self) -> ResourceId {
-        self.resource
-    }
-
-    fn stall(&self, haste: u32) -> Option<Stall> {
-        let state = self.lock();
-        if !state.is_aside() {
-            return self.due(&state, haste).map(|(at, _)| Stall::Holding(at));
-        }
-        if let Some(since) = state.unread_since() {
-            return Some(Stall::Holding(since));
-        }
-        let overdue_at = state.overdue(self.origin).map(|(at, _)| at);
-        Some(Stall::Aside { behind_at: state.pace.behind_at(), overdue_at })
-    }
-
-    fn count(&self, census: &mut Census) {
-        let state = self.lock();
-        let (role, since) = match (state.wants_slot_since, state.direction) {
-            (Some(since), _) => (Role::Waiting, Some(since)),
-            (None, Some(Direction::Upload)) => (Role::UploadUnsent, self.silence(&state)),
-            (None, _) => (Role::BodyUnread, self.silence(&state)),
-        };
-        if since.is_some() {
-            census.add(role, self.settings.site, since, Scope::NONE);
-        }
-    }
-
-    fn take_back(&self, now: Instant, haste: u32, remedy: Remedy) -> TakeBack {
-        let mut state = self.lock();
-        if remedy > Remedy::MakeWayOnItsRoute && state.unread_since().is_some_and(|at| at <= now) {
-            return if self.take_back_uncollected(state) {
-                TakeBack::Freed
-            } else {
-                TakeBack::Kept
-            };
-        }
-        match self.due(&state, haste).filter(|(at, _)| *at <= now && !state.is_aside()) {
-            Some((_, None)) if remedy > Remedy::MakeWayOnItsRoute || !state.is_stream() => {}
-            Some((_, Some(cause))) if remedy == Remedy::Stop => {
-                self.cut(state, cause);
-                return TakeBack::Freed;
-            }
-            _ => return TakeBack::Kept,
-        }
-        let mut _unused = None;
-        if state.place.is_none() {
-            let holding = state.own_permit().and_then(Permit::holding);
-            drop(state);
-            let slots = self.allowance.as_ref().or(self.settings.slots.as_ref());
-            let most = self.settings.max_slow_clients.filter(|_| self.allowance.is_none());
-            let Some(place) = slots.and_then(|slots| AsidePlace::new(slots, holding, most)) else {
-                return TakeBack::NoPlace;
-            };
-            state = self.lock();
-            if state.direction.is_none() {
-                drop(state);
-                return TakeBack::Kept;
-            }
-            match state.place {
-                Some(_) => _unused = Some(place),
-                None => state.place = Some(Arc::new(place)),
-            }
-        }
-        self.is_slow.store(true, SeqCst);
-        if self.stand_aside_if_slow(state) { TakeBack::Freed } else { TakeBack::Kept }
-    }
-
-    fn stop_if_behind(&self, now: Instant) -> bool {
-        let state = self.lock();
-        let is_waiting = state.is_aside() || self.silence(&state).is_some();
-        let is_behind = is_waiting && state.pace.behind_at().is_some_and(|at| at <= now);
-        if is_behind {
-            self.cut(state, Cut::TooSlow);
-        }
-        is_behind
-    }
-
-    fn stop_if_overdue(&self, now: Instant) {
-        let state = self.lock();
-        let overdue = state.overdue(self.origin);
-        if let Some((_, cause)) = overdue.filter(|(at, _)| *at <= now && state.is_aside()) {
-            self.cut(state, cause);
-        }
     }
 }
 

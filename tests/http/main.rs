@@ -1,5 +1,6 @@
 //! `.http()` on axum and tonic: in paused time, and over loopback with real clients.
 
+mod adaptive_uploads;
 mod bodies;
 mod body_types;
 mod ceilings;
